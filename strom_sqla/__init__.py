@@ -1,0 +1,1 @@
+"""Runs analytic SQLAlchemy queries on DuckDB and PostgreSQL as generated OpenCL kernels."""

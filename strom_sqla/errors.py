@@ -1,0 +1,27 @@
+"""The package's exceptions."""
+
+
+class Declined(Exception):
+    """The device cannot give this statement's answer, so the database must. Never reaches the caller.
+
+    Each reason is a sentence that names the construct. It holds no table data and no parameter value.
+    """
+
+    def __init__(self, *reasons: str) -> None:
+        super().__init__(*reasons)
+        self.reasons = reasons
+
+
+class NotAcceleratedError(Exception):
+    """In mode `strict`, a SELECT over user tables could not use the device."""
+
+    def __init__(self, *reasons: str) -> None:
+        super().__init__(*reasons)
+        self.reasons = list(reasons)
+
+    def __str__(self) -> str:
+        return "The statement cannot run on the device:" + "".join(f"\n- {reason}" for reason in self.reasons)
+
+
+class MismatchError(Exception):
+    """Under `strom_verify`, the device and the database gave different answers."""

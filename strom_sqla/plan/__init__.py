@@ -1,0 +1,1 @@
+"""Immutable plan and expression nodes, and the passes that rewrite them."""

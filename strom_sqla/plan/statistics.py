@@ -1,0 +1,67 @@
+"""What is known of a table's version: how its columns are stored, and exact facts about their values."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property
+from typing import TypeAlias
+
+from strom_sqla.plan.catalog import Table
+
+
+class Encoding(Enum):
+    INTEGER = "integer"  # VALUES: the value less `minimum`, unsigned, in `width` bytes. The values fit 64 signed bits.
+    WIDE = "wide"  # VALUES: 16 bytes, low word first. An interval has microseconds there, then days, then months.
+    FLOAT = "float"  # VALUES: `width` bytes
+    CODED = "coded"  # VALUES: a position in the dictionary, in `width` bytes. OFFSETS and BYTES hold the dictionary.
+    TEXT = "text"  # OFFSETS and BYTES
+
+
+class Part(Enum):
+    """The device buffers of a column. Each is readable for 128 bytes past its end, for wide loads."""
+
+    VALUES = "values"  # 0 where the row is NULL
+    VALIDITY = "validity"  # only where NULLs occur: bit i % 8 of byte i // 8 is set if row i has a value
+    OFFSETS = "offsets"  # one more uint32 than there are strings
+    BYTES = "bytes"
+    SCALES = "scales"  # only with `scales_vary`: each row's display scale, in one byte
+
+
+LONGEST_TEXT = 2**21 - 1  # bytes in one value
+
+
+@dataclass(frozen=True, eq=False)
+class Dictionary:
+    """A text column's distinct values, in the order of its collation."""
+
+    values: tuple[bytes, ...]
+
+    @cached_property
+    def codes(self) -> dict[bytes, int]:
+        return {value: code for code, value in enumerate(self.values)}
+
+
+@dataclass(frozen=True, slots=True)
+class ColumnProfile:
+    """Only `distinct` is an estimate. `unique` and `ascending` are set only where proved, and only without NULLs."""
+
+    encoding: Encoding
+    width: int
+    nulls: int
+    distinct: int
+    minimum: int = 0  # INTEGER, WIDE and CODED
+    maximum: int = 0
+    unique: bool = False
+    ascending: bool = False  # no row is less than the one before it
+    scale: int = 0  # at which a numeric's digits are stored
+    scales_vary: bool = False
+    dictionary: Dictionary | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class TableProfile:
+    rows: int  # under 2**31
+    columns: Mapping[int, ColumnProfile]  # the loaded ones, by position
+
+
+Statistics: TypeAlias = Mapping[Table, TableProfile]
