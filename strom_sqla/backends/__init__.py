@@ -1,0 +1,1 @@
+"""One folder per database: its catalog, its freshness protocol, its way to send columns, and its rules."""

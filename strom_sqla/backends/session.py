@@ -1,0 +1,102 @@
+"""What the rest of the package asks of a database: one Session for each driver connection.
+
+A session learns of transactions and of other statements from the connection itself, so nobody has to tell it.
+The way of a statement that may go to the device:
+
+    with session.statement():
+        snapshot = known and session.check(known.assumptions, sql, parameters)
+        if not snapshot:
+            catalog = session.catalog()
+            bound = bind(statement, catalog, catalog.rules)
+            description = session.describe(sql, parameters)
+            snapshot = session.check(catalog.assumptions(), sql, parameters)
+        tables = store.load(session, snapshot, device, columns)
+        rows = session.rows(description, result.columns)
+
+`sql` and `parameters` are always what the driver's `execute` would have been given. Any method may raise `Declined`,
+and does so when the database refuses one of its statements. The caller's transaction is then as it was before, so
+the caller's statement can go to the database and meet its own error.
+"""
+
+from collections.abc import Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias
+
+from strom_sqla.backends.columns import Fetched
+from strom_sqla.plan.catalog import Table
+from strom_sqla.plan.types import SqlType
+from strom_sqla.sql.catalog import Catalog
+from strom_sqla.sql.rules import Rules
+
+Parameters: TypeAlias = Sequence[Any] | Mapping[str, Any] | None
+Columns: TypeAlias = Mapping[Table, Sequence[int]]  # positions in `Table.columns`; none, to learn only the row count
+
+
+class Assumptions(Protocol):
+    """The names and settings that binding a statement relied on. Any session of the same database can check them."""
+
+    @property
+    def tables(self) -> tuple[Table, ...]: ...
+
+
+class SessionCatalog(Catalog, Protocol):
+    """Resolves the names of one statement, and remembers what it was asked."""
+
+    @property
+    def rules(self) -> Rules:
+        """The database's rules under the session's present settings."""
+
+    def assumptions(self) -> Assumptions: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Description:
+    """A result's columns, as the database describes them."""
+
+    names: tuple[str, ...]
+    types: tuple[SqlType, ...]  # without collations; an enum may lack its labels
+    cursor_description: Sequence[Any]  # the driver's own
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    """What one statement sees. Columns loaded under a table's label serve every statement that has the same label.
+
+    A table without a label is private: its columns are fetched, used once and dropped, and `reasons` says why.
+    """
+
+    labels: Mapping[Table, Hashable]
+    reasons: tuple[str, ...] = ()
+
+
+class Session(Protocol):
+    @property
+    def database(self) -> Hashable:
+        """The database's identity in this process. It may cost a round trip the first time."""
+
+    def statement(self) -> AbstractContextManager[None]:
+        """Brackets all other calls for one statement. Leave it before passing the statement to the database."""
+
+    def catalog(self) -> SessionCatalog: ...
+
+    def describe(self, sql: str, parameters: Parameters) -> Description:
+        """Proves a SELECT valid without running it."""
+
+    def check(self, assumptions: Assumptions, sql: str, parameters: Parameters) -> Snapshot | None:
+        """Checks privileges and labels the snapshot. None if a name or a setting changed its meaning: bind again."""
+
+    def estimate_rows(self, table: Table) -> int:
+        """The database's own guess, as of when the name was resolved. It costs no round trip."""
+
+    def fetch(self, snapshot: Snapshot, columns: Columns) -> Fetched:
+        """Reads whole columns, all in one snapshot, for the store."""
+
+    def still_sees(self, snapshot: Snapshot) -> bool:
+        """Whether a statement run since `check`, in the same bracket, saw the same rows. For verification."""
+
+    def rows(self, description: Description, columns: Sequence[list[Any]]) -> list[tuple[Any, ...]]:
+        """Turns a result's columns into the rows that the driver would have returned."""
+
+    def rowcount(self, rows: int) -> int:
+        """What the driver's cursor says after a SELECT of that many rows."""
