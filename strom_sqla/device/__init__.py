@@ -1,0 +1,29 @@
+"""OpenCL devices: discovery, memory, queues and compiled programs. Knows no SQL.
+
+Importing this package loads no driver. That happens in the first `open_device` or `device_info`.
+"""
+
+from strom_sqla.device.choice import DeviceChoice
+from strom_sqla.device.device import Device
+from strom_sqla.device.discovery import DeviceInfo
+from strom_sqla.device.errors import BuildError, DeviceError, NoDeviceError, OutOfMemory
+from strom_sqla.device.loader import Kernel
+from strom_sqla.device.memory import Buffer
+from strom_sqla.device.programs import Build, ProgramInfo
+from strom_sqla.device.registry import device_info, open_device
+
+__all__ = [
+    "Buffer",
+    "Build",
+    "BuildError",
+    "Device",
+    "DeviceChoice",
+    "DeviceError",
+    "DeviceInfo",
+    "Kernel",
+    "NoDeviceError",
+    "OutOfMemory",
+    "ProgramInfo",
+    "device_info",
+    "open_device",
+]

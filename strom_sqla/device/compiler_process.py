@@ -1,0 +1,65 @@
+"""The program of a compiler process: reads requests from its input, and writes binaries or logs to its output.
+
+It runs as a script and imports nothing of the package, so that it starts quickly.
+"""
+
+import os
+import pickle
+import queue
+import sys
+import threading
+from functools import cache
+from typing import Any
+
+_IDLE_SECONDS = 600  # a context holds hundreds of megabytes of a GPU's memory
+
+
+@cache
+def _context(platform_index: int, index: int, name: str) -> Any:
+    import pyopencl
+
+    device = pyopencl.get_platforms()[platform_index].get_devices()[index]
+    if device.name.strip() != name:
+        raise LookupError(f"The compiler process sees {device.name} in the place of {name}.")
+    return pyopencl.Context([device])
+
+
+def _compile(place: tuple[int, int, str], source: str, options: str) -> bytes | str:
+    import pyopencl
+
+    try:
+        context = _context(*place)
+        program = pyopencl._cl._Program(context, source)  # the public class adds a disk cache of its own
+    except (pyopencl.Error, LookupError) as error:
+        return str(error)
+    try:
+        program._build(options.encode())
+        binaries: Any = program.get_info(pyopencl.program_info.BINARIES)
+    except pyopencl.Error as error:
+        return f"{error}\n{program.get_build_info(context.devices[0], pyopencl.program_build_info.LOG)}"
+    return bytes(binaries[0])
+
+
+def _listen(requests: "queue.Queue[Any]") -> None:
+    try:
+        while True:
+            requests.put(pickle.load(sys.stdin.buffer))
+    finally:
+        os._exit(0)  # the parent has gone, so even a build under way is of no use
+
+
+def _serve() -> None:
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # drivers print
+    requests: queue.Queue[Any] = queue.Queue()
+    threading.Thread(target=_listen, args=(requests,), daemon=True).start()
+    try:
+        while True:
+            pickle.dump(_compile(*requests.get(timeout=_IDLE_SECONDS)), answers)
+            answers.flush()
+    finally:
+        os._exit(0)
+
+
+if __name__ == "__main__":
+    _serve()

@@ -1,0 +1,23 @@
+"""What can go wrong with a device."""
+
+from strom_sqla.errors import Declined
+
+
+class OutOfMemory(Declined):
+    """Memory is short. Freeing some may help."""
+
+
+class DeviceError(Exception):
+    """A device or its compiler failed."""
+
+
+class NoDeviceError(DeviceError):
+    """No device is usable. The message says why, and what to install."""
+
+
+class BuildError(DeviceError):
+    """A program did not compile."""
+
+    def __init__(self, log: str) -> None:
+        super().__init__(log)
+        self.log = log

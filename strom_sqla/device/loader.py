@@ -1,0 +1,60 @@
+"""Turns source into a loaded kernel, by way of the disk cache or a compiler process."""
+
+import atexit
+import threading
+from contextlib import suppress
+from dataclasses import dataclass
+from hashlib import sha256
+from typing import Any
+
+from strom_sqla.device.compiler import compile_source
+from strom_sqla.device.discovery import DeviceInfo
+from strom_sqla.device.disk_cache import DiskCache
+from strom_sqla.device.errors import BuildError
+from strom_sqla.device.opencl import FORKED, cl
+
+# A background thread that is inside the driver while the interpreter shuts down would crash it.
+_loading = threading.Lock()
+atexit.register(_loading.acquire, timeout=2)
+
+
+@dataclass(frozen=True, slots=True)
+class Kernel:
+    handle: Any
+    group_size: int
+    size: int  # bytes of its binary
+    from_disk: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Loader:
+    device: DeviceInfo
+    context: Any
+    disk: DiskCache
+
+    def load(self, source: str, optimize: bool, group_size: int) -> Kernel:
+        """Returns the source's kernel `run`. Waits for the compiler."""
+        if cl.forked:
+            raise BuildError(FORKED)
+        options = "-cl-std=CL1.2" if optimize else "-cl-std=CL1.2 -cl-opt-disable"
+        identity = (self.device.platform, self.device.name, self.device.driver, options, source)
+        key = sha256("\0".join(identity).encode()).hexdigest()
+        if binary := self.disk.get(key):
+            with suppress(BuildError):  # a driver may refuse what it once made
+                return self._from_binary(binary, options, group_size, from_disk=True)
+        binary = compile_source(self.device, source, options)
+        self.disk.put(key, binary)
+        return self._from_binary(binary, options, group_size, from_disk=False)
+
+    def _from_binary(self, binary: bytes, options: str, group_size: int, from_disk: bool) -> Kernel:
+        with _loading:
+            try:
+                (device,) = self.context.devices
+                program = cl._cl._Program(self.context, [device], [binary])  # the public class warns of every log
+                program._build(options.encode())
+                handle = cl.Kernel(program, "run")
+                kernel_limit = handle.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
+                limit = min(group_size, kernel_limit, device.max_work_item_sizes[0])
+            except cl.Error as error:
+                raise BuildError(f"The driver did not load the program: {error}") from None
+        return Kernel(handle, 1 << (limit.bit_length() - 1), len(binary), from_disk)

@@ -1,0 +1,121 @@
+"""The programs of one device: built in the background, shared between callers, and kept under a byte limit."""
+
+import threading
+import time
+from collections import OrderedDict
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+from weakref import WeakValueDictionary
+
+from strom_sqla.device.errors import BuildError
+from strom_sqla.device.loader import Kernel, Loader
+from strom_sqla.kernels import library_source
+
+
+class _Request(NamedTuple):
+    source: str
+    libraries: tuple[str, ...]
+    optimize: bool
+    group_size: int
+
+
+@dataclass(frozen=True, slots=True)
+class ProgramInfo:
+    device: str
+    state: Literal["building", "ready", "failed"]
+    size: int  # bytes
+    seconds: float  # from the request until it was ready
+    from_disk: bool
+    optimized: bool
+    libraries: tuple[str, ...]
+    log: str  # of a failed build
+    source: str = field(repr=False)
+
+
+class Build:
+    """A program that is or will be compiled. It stays in the cache for as long as anything refers to it."""
+
+    def __init__(self) -> None:
+        self._finished = threading.Event()
+        self._kernel: Kernel | None = None
+        self._log = ""
+        self._seconds = 0.0
+
+    def done(self) -> bool:
+        return self._finished.is_set()
+
+    def kernel(self) -> Kernel:
+        """Waits for the build. Raises BuildError if it failed."""
+        if self._kernel is None:
+            self._finished.wait()
+        if self._kernel is None:
+            raise BuildError(self._log or "The build was interrupted.")
+        return self._kernel
+
+    @property
+    def size(self) -> int:
+        return self._kernel.size if self._kernel else len(self._log)
+
+
+class ProgramCache:
+    def __init__(self, loader: Loader, limit: int) -> None:
+        self._loader = loader
+        self._limit = limit
+        self._lock = threading.Lock()
+        self._builds: OrderedDict[_Request, Build] = OrderedDict()  # the least recently used first
+
+    def request(self, source: str, libraries: tuple[str, ...], optimize: bool, group_size: int) -> Build:
+        """Returns at once. The source follows the libraries, and defines one kernel, `run`."""
+        request = _Request(source, libraries, optimize, group_size)
+        with self._lock:
+            build = self._builds.get(request)
+            if build is None:
+                build = Build()
+                arguments = (build, request, library_source(libraries) + source)
+                threading.Thread(target=self._build, args=arguments, name="strom-build", daemon=True).start()
+                self._builds[request] = build
+            self._builds.move_to_end(request)
+            return build
+
+    def info(self) -> list[ProgramInfo]:
+        with self._lock:
+            return [
+                ProgramInfo(
+                    device=self._loader.device.name,
+                    state="ready" if build._kernel else "failed" if build.done() else "building",
+                    size=build.size,
+                    seconds=build._seconds,
+                    from_disk=bool(build._kernel and build._kernel.from_disk),
+                    optimized=request.optimize,
+                    libraries=request.libraries,
+                    log=build._log,
+                    source=request.source,
+                )
+                for request, build in self._builds.items()
+            ]
+
+    def _build(self, build: Build, request: _Request, text: str) -> None:
+        start = time.perf_counter()
+        kernel = None
+        try:
+            kernel = self._loader.load(text, request.optimize, request.group_size)
+        except BuildError as error:
+            build._log = error.log
+        finally:
+            with self._lock:
+                build._seconds = time.perf_counter() - start
+                build._kernel = kernel
+                self._evict()
+                build._finished.set()
+
+    def _evict(self) -> None:
+        excess = sum(build.size for build in self._builds.values()) - self._limit
+        if excess <= 0:
+            return
+        alive = WeakValueDictionary(self._builds)
+        for request in list(self._builds):
+            size = self._builds.pop(request).size
+            if (in_use := alive.get(request)) is not None:  # it outlived the cache's own reference
+                self._builds[request] = in_use
+            elif (excess := excess - size) <= 0:
+                return

@@ -1,0 +1,95 @@
+"""Moves bytes between the host and a device through pinned memory, which is several times faster than pageable."""
+
+import threading
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from strom_sqla.device.memory import Buffer
+from strom_sqla.device.opencl import cl
+
+Bytes: TypeAlias = NDArray[np.uint8]
+
+STAGE_BYTES = 8 << 20
+_MOST_PENDING_WRITES = 256
+
+
+def as_bytes(data: Any) -> Bytes:
+    if isinstance(data, np.ndarray):
+        data = np.ascontiguousarray(data).reshape(-1).view(np.uint8)
+    return np.frombuffer(data, np.uint8)
+
+
+def _pinned(queue: Any) -> Bytes:
+    buffer = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, STAGE_BYTES)
+    array: Bytes
+    array, _ = cl.enqueue_map_buffer(queue, buffer, cl.map_flags.READ | cl.map_flags.WRITE, 0, STAGE_BYTES, np.uint8)
+    return array
+
+
+class Transfers:
+    """Dropping the event of a transfer waits for it, so events are kept until their transfers are known to be over."""
+
+    def __init__(self, queue: Any) -> None:
+        self._queue = queue
+        # These are what pyopencl's enqueue_copy calls, after a dispatch that takes longer than they do.
+        self._enqueue_write = cl._cl._enqueue_write_buffer
+        self._enqueue_read = cl._cl._enqueue_read_buffer
+        self._writes: list[Any] = []
+        self._read_lock = threading.Lock()
+        self._read_stage = _pinned(queue)
+        self._upload_lock = threading.Lock()
+        self._upload_stages = (_pinned(queue), _pinned(queue))
+
+    def upload(self, target: Buffer, data: Bytes) -> None:
+        """Fills `target` with `data` and then zeros. One stage travels while the other is filled."""
+        with self._upload_lock:
+            events: list[Any] = []
+            for turn, start in enumerate(range(0, target.size, STAGE_BYTES)):
+                if len(events) == 2:
+                    events.pop(0).wait()
+                stage = self._upload_stages[turn % 2][: target.size - start]
+                piece = data[start : start + STAGE_BYTES]
+                stage[: len(piece)] = piece
+                stage[len(piece) :] = 0
+                events.append(self._enqueue_write(self._queue, target.handle, stage, start, None, False))
+                self._queue.flush()
+            for event in events:
+                event.wait()
+
+    def write(self, target: Buffer, data: Any) -> None:
+        """Queues a copy of a small array or bytes to the start of `target`. The caller may reuse `data` at once."""
+        if content := data.tobytes() if isinstance(data, np.ndarray) else bytes(data):
+            if len(self._writes) >= _MOST_PENDING_WRITES:
+                self._writes = []
+            self._writes.append(self._enqueue_write(self._queue, target.handle, content, 0, None, False))
+
+    def read(self, *requests: tuple[Buffer, int]) -> list[Bytes]:
+        """Returns the first so many bytes of each buffer, with one wait unless they overflow the stage."""
+        results = [np.empty(nbytes, np.uint8) for _, nbytes in requests]
+        with self._read_lock:
+            writes, self._writes = self._writes, []
+            under_way: list[tuple[Any, Bytes, Bytes]] = []
+            used = 0
+            for (buffer, nbytes), result in zip(requests, results, strict=True):
+                for start in range(0, nbytes, STAGE_BYTES):
+                    size = min(nbytes - start, STAGE_BYTES)
+                    if used + size > STAGE_BYTES:
+                        _collect(under_way)
+                        used = 0
+                    stage = self._read_stage[used : used + size]
+                    event = self._enqueue_read(self._queue, buffer.handle, stage, start, None, False)
+                    under_way.append((event, stage, result[start : start + size]))
+                    used += (size + 63) & -64
+            _collect(under_way)
+            writes.clear()
+        return results
+
+
+def _collect(under_way: list[tuple[Any, Bytes, Bytes]]) -> None:
+    if under_way:
+        under_way[-1][0].wait()  # the queue is in order
+    for _, stage, destination in under_way:
+        destination[:] = stage
+    under_way.clear()

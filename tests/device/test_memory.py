@@ -1,0 +1,94 @@
+"""Buffers, transfers and the memory limit."""
+
+import numpy as np
+import pytest
+
+from strom_sqla.device import DeviceChoice, OutOfMemory, open_device
+from strom_sqla.device.transfers import STAGE_BYTES
+from strom_sqla.errors import Declined
+
+
+@pytest.fixture
+def device():
+    return open_device(DeviceChoice())
+
+
+def noise(size):
+    return np.random.default_rng(size).integers(1, 256, size, dtype=np.uint8)
+
+
+@pytest.mark.parametrize("size", [0, 1, 1000, STAGE_BYTES - 3, STAGE_BYTES, 3 * STAGE_BYTES + 5])
+def test_an_upload_comes_back_with_zero_padding(device, size):
+    data = noise(size)
+    buffer = device.upload(data, padding=9)
+    assert buffer.size == size + 9
+    assert device.read((buffer, buffer.size))[0].tobytes() == data.tobytes() + bytes(9)
+
+
+@pytest.mark.parametrize("data", [b"", b"abc", np.arange(10.0)[::3], np.arange(6).reshape(2, 3), np.empty(0, int)])
+def test_uploads_any_array_or_buffer(device, data):
+    buffer = device.upload(data)
+    assert device.read((buffer, buffer.size))[0].tobytes() == memoryview(data).tobytes()
+
+
+def test_reads_several_buffers_into_arrays_that_later_reads_leave_alone(device):
+    arrays = [noise(size) for size in (3, STAGE_BYTES - 1, 0, 70, STAGE_BYTES + 1)]
+    buffers = [device.upload(array) for array in arrays]
+    results = device.read(*((buffer, buffer.size) for buffer in buffers))
+    device.read((buffers[1], 100))
+    assert [result.tobytes() for result in results] == [array.tobytes() for array in arrays]
+
+
+@pytest.mark.parametrize("nbytes", [0, 1, 15, 16, 17, 32768, 32769, 100_003])
+def test_zeroes_exactly_the_bytes_asked_for(device, nbytes):
+    expected = noise(nbytes + 40)
+    buffer = device.upload(expected)
+    device.zero(buffer, nbytes)
+    expected[:nbytes] = 0
+    assert np.array_equal(device.read((buffer, buffer.size))[0], expected)
+
+
+def test_a_write_takes_the_array_as_it_was_at_the_call(device):
+    value = np.zeros(1, np.int64)
+    buffers = [device.allocate(8) for _ in range(300)]
+    for buffer in buffers:
+        device.write(buffer, value)
+        value += 1
+    results = device.read(*((buffer, 8) for buffer in buffers))
+    assert np.concatenate(results).view(np.int64).tolist() == list(range(300))
+
+
+def test_copies_a_prefix(device):
+    target = device.upload(b"------")
+    device.copy(device.upload(b"abcdef"), target, 4)
+    assert device.read((target, 6))[0].tobytes() == b"abcd--"
+
+
+def test_a_released_buffer_is_used_again(device):
+    first = device.allocate(70_000)
+    address = first.handle.int_ptr
+    assert device.allocate(70_000).handle.int_ptr != address
+    first.release()
+    again = [device.allocate(69_000), device.allocate(69_000)]
+    assert address in [buffer.handle.int_ptr for buffer in again]
+
+
+def test_the_smallest_limit_governs_while_its_choice_lives(device):
+    megabyte = 1 << 20
+    loose, tight = DeviceChoice(memory_limit=0.99), DeviceChoice(memory_limit=device.memory.used + 3 * megabyte)
+    assert open_device(tight) is open_device(loose) is device
+    assert device.memory.limit == tight.memory_limit
+    with pytest.raises(OutOfMemory, match="limit"):
+        device.allocate(tight.memory_limit + 1)
+    with pytest.raises(OutOfMemory, match="limit"):
+        device.upload(bytes(tight.memory_limit + 1))
+    for _ in range(4):  # dropped buffers stop counting
+        device.upload(bytes(2 * megabyte))
+        device.allocate(2 * megabyte)
+    del tight
+    assert device.memory.limit == int(0.99 * device.traits.memory)
+
+
+def test_declines_a_buffer_larger_than_the_device_allows(device):
+    with pytest.raises(Declined, match="largest"):
+        device.allocate(device.traits.max_allocation + 1)

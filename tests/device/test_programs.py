@@ -1,0 +1,133 @@
+"""Builds, and the caches that keep them."""
+
+import os
+import time
+
+import numpy as np
+import pytest
+
+from strom_sqla.device import BuildError, DeviceChoice, compiler, open_device
+from strom_sqla.device.disk_cache import DiskCache
+
+
+def writing(number):
+    return f"kernel void run(global const long *unused, global long *out) {{ out[get_global_id(0)] = {number}; }}"
+
+
+def opened(folder, limit=None):
+    """Each limit has a cache of its own in memory, as another process would."""
+    open_device(DeviceChoice())  # so that the probe's programs go elsewhere
+    return open_device(DeviceChoice(cache_dir=folder, program_cache_limit=limit))
+
+
+def answer(device, build):
+    kernel = build.kernel()
+    out = device.allocate(16 * kernel.group_size)
+    with device.lock:
+        device.launch(kernel, 2, [None, out])
+        (value,) = set(device.read((out, out.size))[0].view(np.int64))
+    return value
+
+
+def test_callers_share_one_build(tmp_path):
+    device = opened(tmp_path)
+    build = device.programs.request(writing(7), ("types",), True, 48)
+    assert device.programs.request(writing(7), ("types",), True, 48) is build
+    assert answer(device, build) == 7
+    assert build.done()
+    assert build.kernel().group_size == 32
+    assert [(info.state, info.from_disk) for info in device.programs.info()] == [("ready", False)]
+
+
+def test_the_group_size_stays_within_the_limits(tmp_path):
+    device = opened(tmp_path)
+    build = device.programs.request(writing(1), (), True, 1 << 20)
+    assert build.kernel().group_size <= device.traits.max_group_size
+    assert answer(device, build) == 1
+
+
+def test_an_unoptimized_program_is_another_program(tmp_path):
+    device = opened(tmp_path)
+    for optimize in (True, False):
+        assert answer(device, device.programs.request(writing(2), (), optimize, 1)) == 2
+    assert [(info.optimized, info.from_disk) for info in device.programs.info()] == [(True, False), (False, False)]
+
+
+def test_a_failure_is_remembered_with_its_log(tmp_path):
+    programs = opened(tmp_path).programs
+    with pytest.raises(BuildError, match="no_such_name"):
+        programs.request(writing("no_such_name"), (), True, 1).kernel()
+    assert programs.request(writing("no_such_name"), (), True, 1).done()
+    (info,) = programs.info()
+    assert info.state == "failed"
+    assert "no_such_name" in info.log
+
+
+def test_a_program_comes_from_disk_unless_its_file_is_damaged(tmp_path):
+    def from_disk(limit):
+        device = opened(tmp_path, limit)
+        build = device.programs.request(writing(3), (), True, 1)
+        assert answer(device, build) == 3
+        return build.kernel().from_disk
+
+    assert [from_disk(10**9), from_disk(10**9 + 1)] == [False, True]
+    (path,) = (tmp_path / "programs").iterdir()
+    path.write_bytes(path.read_bytes()[:-10])
+    assert [from_disk(10**9 + 2), from_disk(10**9 + 3)] == [False, True]
+
+
+def test_evicts_the_least_recently_used_but_none_in_use(tmp_path):
+    size = opened(tmp_path).programs.request(writing(1), (), True, 1).kernel().size
+    programs = opened(tmp_path, size * 7 // 2).programs
+
+    def build(number):
+        result = programs.request(writing(number), (), True, 1)
+        result.kernel()
+        return result
+
+    in_use = build(1)
+    for number in (2, 3, 2, 4):
+        build(number)
+    assert {info.source for info in programs.info()} == {writing(1), writing(2), writing(4)}
+    assert build(1) is in_use
+
+
+def test_a_build_that_overruns_is_stopped_and_the_next_one_works(tmp_path, monkeypatch):
+    device = opened(tmp_path)
+    doubling = "".join(f"#define M{n + 1} M{n} M{n}\n" for n in range(40))
+    with monkeypatch.context() as patch:
+        patch.setattr(compiler, "TIME_LIMIT", 0.2)
+        with pytest.raises(BuildError, match="stopped"):
+            device.programs.request(f"#define M0\n{doubling}M40\n{writing(5)}", (), True, 1).kernel()
+    assert answer(device, device.programs.request(writing(5), (), True, 1)) == 5
+
+
+def test_a_compiler_process_that_ended_while_idle_is_replaced(tmp_path):
+    device = opened(tmp_path)
+    device.programs.request(writing(1), (), True, 1).kernel()
+    compiler._idle[-1].stop()
+    assert answer(device, device.programs.request(writing(6), (), True, 1)) == 6
+
+
+def test_the_disk_cache_drops_the_least_recently_used(tmp_path):
+    cache = DiskCache(tmp_path / "programs", limit=2500)
+    for age, key in ((20, "a"), (10, "b")):
+        cache.put(key, bytes(1000))
+        os.utime(tmp_path / "programs" / f"{key}.bin", (time.time() - age,) * 2)
+    cache.get("a")
+    cache.put("c", bytes(1000))
+    assert [key for key in "abc" if cache.get(key)] == ["a", "c"]
+
+
+def test_the_disk_cache_ignores_a_folder_that_others_can_write(tmp_path):
+    cache = DiskCache(tmp_path / "programs", limit=1000)
+    cache.put("a", b"binary")
+    assert cache.get("a") == b"binary"
+    (tmp_path / "programs").chmod(0o777)
+    assert cache.get("a") is None
+
+
+def test_builds_without_a_usable_cache_folder(tmp_path):
+    (tmp_path / "file").touch()
+    device = opened(tmp_path / "file")
+    assert answer(device, device.programs.request(writing(8), (), True, 1)) == 8
