@@ -1,0 +1,184 @@
+"""Guesses at the values of expressions, and at the share of rows that a condition keeps."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from strom_sqla.plan.conditions import MIRRORED, reads
+from strom_sqla.plan.expressions import (
+    And,
+    Arithmetic,
+    Call,
+    Case,
+    Cast,
+    Column,
+    Comparator,
+    Comparison,
+    Constant,
+    Expression,
+    InList,
+    IsNull,
+    Negate,
+    Not,
+    Operator,
+    Or,
+    Parameter,
+    columns_of,
+)
+from strom_sqla.plan.statistics import ColumnProfile, Encoding
+from strom_sqla.plan.types import DAY_MICROSECONDS, Datum, Interval, Kind, SqlType
+
+_UNKNOWN_RANGE = 1 / 3
+_UNKNOWN_TEST = 0.1  # a pattern or another function
+_DAYS_PER_MONTH = 30.4375
+
+
+class Spread(NamedTuple):
+    """How a column's values lie, before filters on other columns thin them out."""
+
+    distinct: float
+    rows: float  # that held those values
+    nulls: float = 0.0  # as a share
+    bounds: tuple[float, float] | None = None  # on the axis of `_position`
+
+    def distinct_in(self, rows: float) -> float:
+        """How many of the values are left in a sample of the rows."""
+        if rows >= self.rows:
+            return min(self.distinct, rows)
+        return max(1.0, min(rows, self.distinct * (1 - math.pow(1 - rows / self.rows, self.rows / self.distinct))))
+
+
+Spreads = dict[Column, Spread]
+
+
+def stored_spread(type: SqlType, profile: ColumnProfile, rows: int) -> Spread:
+    bounds = None
+    if profile.encoding in (Encoding.INTEGER, Encoding.WIDE) and type.kind is not Kind.INTERVAL:
+        bounds = _position(profile.minimum, type, profile.scale), _position(profile.maximum, type, profile.scale)
+    rows = max(rows, 1)
+    return Spread(rows if profile.unique else max(profile.distinct, 1), rows, profile.nulls / rows, bounds)
+
+
+def _position(value: float, type: SqlType, scale: int) -> float:
+    """Puts numbers at their value and times at their day, so that a cast moves nothing."""
+    if type.kind in (Kind.TIMESTAMP, Kind.TIMESTAMPTZ, Kind.TIME):
+        return value / DAY_MICROSECONDS
+    return value / math.pow(10, scale)
+
+
+def spread_of(expression: Expression, spreads: Spreads, rows: float) -> Spread:
+    if isinstance(expression, Column):
+        return spreads.get(expression) or Spread(rows, rows)
+    if isinstance(expression, Cast):
+        return spread_of(expression.operand, spreads, rows)
+    parts = [spread_of(column, spreads, rows) for column in columns_of(expression)]
+    size = max((part.rows for part in parts), default=rows)
+    distinct = min(size, math.prod(part.distinct for part in parts))
+    if expression.type.kind is Kind.BOOL:
+        distinct = min(distinct, 2)
+    elif isinstance(expression, Case):
+        results = (*(then for _, then in expression.branches), expression.otherwise)
+        distinct = min(distinct, sum(spread_of(result, spreads, rows).distinct for result in results))
+    return Spread(distinct, size)
+
+
+class Selectivity:
+    def __init__(self, values: Sequence[Datum]) -> None:
+        self._values = values
+
+    def narrow(self, conditions: Iterable[Expression], spreads: Spreads, rows: float) -> float:
+        """The share of rows that pass all the conditions. Leaves in `spreads` what is left of their columns."""
+        return math.prod(self._share(condition, spreads, rows) for condition in conditions)
+
+    def _share(self, condition: Expression, spreads: Spreads, rows: float) -> float:
+        match condition:
+            case Constant():
+                return float(bool(condition.value))
+            case And():
+                return self.narrow(condition.terms, spreads, rows)
+            case Or():
+                return 1 - math.prod(1 - self._share(term, dict(spreads), rows) for term in condition.terms)
+            case Not():
+                return 1 - self._share(condition.operand, dict(spreads), rows)
+            case IsNull():
+                return spread_of(condition.operand, spreads, rows).nulls
+            case InList():
+                return self._among(condition.operand, len(condition.items), spreads, rows)
+            case Comparison(comparator, left, right) if not reads(right):
+                return self._against_value(comparator, left, right, spreads, rows)
+            case Comparison(comparator, left, right) if not reads(left):
+                return self._against_value(MIRRORED.get(comparator, comparator), right, left, spreads, rows)
+            case Comparison(comparator, left, right) if comparator not in MIRRORED:
+                equal = 1 / max(spread_of(side, spreads, rows).distinct for side in (left, right))
+                return 1 - equal if comparator is Comparator.NOT_EQUAL else equal
+            case Call():
+                return _UNKNOWN_TEST
+            case _:
+                return 0.5
+
+    def _among(self, operand: Expression, count: int, spreads: Spreads, rows: float) -> float:
+        spread = spread_of(operand, spreads, rows)
+        share = min(1.0, count / spread.distinct)
+        if isinstance(operand, Column):
+            spreads[operand] = _part_of(spread, share, spread.bounds)
+        elif not isinstance(operand, Cast):  # A function mostly has fewer values than its arguments.
+            share = max(share, min(count * _UNKNOWN_TEST / 4, 0.5))
+        return share * (1 - spread.nulls)
+
+    def _against_value(
+        self, comparator: Comparator, operand: Expression, value: Expression, spreads: Spreads, rows: float
+    ) -> float:
+        if comparator is Comparator.NOT_EQUAL:
+            return 1 - self._among(operand, 1, dict(spreads), rows)
+        if comparator not in MIRRORED:
+            return self._among(operand, 1, spreads, rows)
+        while isinstance(operand, Cast):
+            operand = operand.operand
+        spread, limit = spread_of(operand, spreads, rows), self._approximate(value)
+        if not isinstance(operand, Column) or spread.bounds is None or limit is None or not math.isfinite(limit):
+            return _UNKNOWN_RANGE
+        low, high = spread.bounds
+        step = (high - low) / max(spread.distinct - 1, 1) or 1.0
+        if comparator in (Comparator.LESS, Comparator.LESS_EQUAL):
+            bounds = low, max(low, min(high, limit - step * (comparator is Comparator.LESS)))
+        else:
+            bounds = min(high, max(low, limit + step * (comparator is Comparator.GREATER))), high
+        share = (bounds[1] - bounds[0] + step) / (high - low + step)
+        spreads[operand] = _part_of(spread, share, bounds)
+        return share * (1 - spread.nulls)
+
+    def _approximate(self, expression: Expression) -> float | None:
+        match expression:
+            case Constant() | Parameter():
+                value = expression.value if isinstance(expression, Constant) else self._values[expression.index]
+                if isinstance(value, Interval):
+                    return value.months * _DAYS_PER_MONTH + value.days + value.microseconds / DAY_MICROSECONDS
+                if isinstance(value, int | float):
+                    return _position(value, expression.type, expression.type.scale or 0)
+            case Cast():
+                return self._approximate(expression.operand)
+            case Negate():
+                return self._combine(Operator.SUBTRACT, Constant(0, expression.type), expression.operand)
+            case Arithmetic():
+                return self._combine(expression.operator, expression.left, expression.right)
+            case Call(function, (moment, span)) if span.type.kind is Kind.INTERVAL:
+                return self._combine(Operator.SUBTRACT if "subtract" in function.name else Operator.ADD, moment, span)
+        return None
+
+    def _combine(self, operator: Operator, left: Expression, right: Expression) -> float | None:
+        first, second = self._approximate(left), self._approximate(right)
+        if first is None or second is None:
+            return None
+        match operator:
+            case Operator.ADD:
+                return first + second
+            case Operator.SUBTRACT:
+                return first - second
+            case Operator.MULTIPLY:
+                return first * second
+            case _:
+                return first / second if operator is Operator.DIVIDE and second else None
+
+
+def _part_of(spread: Spread, share: float, bounds: tuple[float, float] | None) -> Spread:
+    return Spread(max(1.0, spread.distinct * share), max(1.0, spread.rows * share), 0.0, bounds)
