@@ -18,7 +18,8 @@ _MOST_PENDING_WRITES = 256
 def as_bytes(data: Any) -> Bytes:
     if isinstance(data, np.ndarray):
         data = np.ascontiguousarray(data).reshape(-1).view(np.uint8)
-    return np.frombuffer(data, np.uint8)
+    content: Bytes = np.frombuffer(data, np.uint8)
+    return content
 
 
 def _pinned(queue: Any) -> Bytes:

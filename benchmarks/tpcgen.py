@@ -1,0 +1,23 @@
+"""Runs `tpcgen-cli`, which generates the data of TPC-H and TPC-DS."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+@contextmanager
+def files(workload: str, file_format: str, scale: float) -> Iterator[dict[str, str]]:
+    """Gives the path of a temporary file for each table."""
+    # pip puts programs beside the interpreter, or in `bin` under a --target folder.
+    folders = [str(Path(sys.executable).parent), *os.get_exec_path(), *(str(Path(entry, "bin")) for entry in sys.path)]
+    program = shutil.which("tpcgen-cli", path=os.pathsep.join(folders))
+    if program is None:
+        raise SystemExit("tpcgen-cli was not found. Install it with `pip install tpcgen-cli`.")
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run([program, workload, file_format, "--quiet", f"-s{scale}", f"--output-dir={folder}"], check=True)
+        yield {path.stem: str(path) for path in Path(folder).glob(f"*.{file_format}")}

@@ -1,0 +1,6 @@
+"""A workload derived from TPC-H. Its figures are not comparable to published TPC-H results."""
+
+from benchmarks.tpch.data import load
+from benchmarks.tpch.queries import NUMBERS, query
+
+__all__ = ["NUMBERS", "load", "query"]
