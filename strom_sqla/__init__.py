@@ -1,1 +1,31 @@
 """Runs analytic SQLAlchemy queries on DuckDB and PostgreSQL as generated OpenCL kernels."""
+
+from strom_sqla.adapters import registration
+from strom_sqla.adapters.calls import (
+    cache_info,
+    clear_cache,
+    device_info,
+    explain,
+    last_report,
+    program_info,
+    reports,
+    warm,
+)
+from strom_sqla.errors import MismatchError, NotAcceleratedError
+from strom_sqla.router.report import Report
+
+__all__ = [
+    "MismatchError",
+    "NotAcceleratedError",
+    "Report",
+    "cache_info",
+    "clear_cache",
+    "device_info",
+    "explain",
+    "last_report",
+    "program_info",
+    "reports",
+    "warm",
+]
+
+registration.register()

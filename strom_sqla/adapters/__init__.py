@@ -1,0 +1,1 @@
+"""Puts the router between SQLAlchemy and its drivers."""

@@ -1,0 +1,174 @@
+"""The public functions, on SQLAlchemy's engines and connections. Each imports what it needs when it is called."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import sqlalchemy
+from sqlalchemy import Connection, Engine, Executable, TableClause
+
+from strom_sqla.errors import Declined
+from strom_sqla.router.report import Report, ReportLog, printable
+
+if TYPE_CHECKING:
+    from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
+
+    from strom_sqla.adapters.dialect import AcceleratedDialect
+    from strom_sqla.device import DeviceInfo, ProgramInfo
+    from strom_sqla.router.link import Request
+    from strom_sqla.store import ResidentColumn
+
+
+def last_report(engine: Engine | Connection | AsyncEngine | AsyncConnection) -> Report | None:
+    """The report of the newest statement of an engine or a connection, if it has had one."""
+    return _report_log(engine).last()
+
+
+def reports(engine: Engine | Connection | AsyncEngine | AsyncConnection) -> list[Report]:
+    """The reports of the last 1,000 statements of an engine or a connection, oldest first."""
+    return _report_log(engine).all()
+
+
+def explain(
+    connection: Engine | Connection, statement: str | Executable, parameters: Any = None, analyze: bool = False
+) -> str:
+    """The statement's route and its reasons, its plan and its kernels. `analyze` runs them, for rows and times."""
+    from strom_sqla.router import explanation
+
+    router = _dialect(connection).router
+    with _connected(connection) as connected:
+        return explanation.explain(router, _capture(connected, statement, parameters), analyze)
+
+
+def warm(
+    engine: Engine | Connection,
+    tables: Iterable[str | TableClause | type] | str | None = None,
+    statements: Iterable[str | Executable] | str | Executable | None = None,
+) -> None:
+    """Loads whole tables, and the columns and kernels of statements. With neither, loads the default schema's tables.
+
+    Warns of each one that the device cannot take.
+    """
+    from tqdm.auto import tqdm
+
+    from strom_sqla.router.warming import warm_statement, warm_table
+
+    dialect = _dialect(engine)
+    with _connected(engine) as connection:
+        if tables is None and statements is None:
+            tables = map(sqlalchemy.table, sqlalchemy.inspect(connection).get_table_names())
+        names = [_table_name(dialect, table) for table in _listed(tables)]
+        requests = [_capture(connection, statement, None) for statement in _listed(statements)]
+        steps = [
+            (".".join(name), partial(warm_table, dialect.router, dialect.link(connection), name)) for name in names
+        ]
+        steps += [(request.sql, partial(warm_statement, dialect.router, request)) for request in requests]
+        for subject, step in tqdm(steps, desc="Warming", disable=None):
+            try:
+                step()
+            except Declined as declined:
+                warnings.warn(printable(f"Cannot warm {subject}: {' '.join(declined.reasons)}"), stacklevel=2)
+
+
+def cache_info(engine: Engine | Connection) -> list[ResidentColumn]:
+    """The columns of the engine's database that are on a device."""
+    from strom_sqla import store
+
+    return [column for database in _databases(engine) for column in store.cache_info(database)]
+
+
+def clear_cache(engine: Engine | Connection) -> None:
+    """Frees the columns of the engine's database."""
+    from strom_sqla import store
+
+    for database in _databases(engine):
+        store.clear(database)
+
+
+def program_info(engine: Engine | Connection) -> list[ProgramInfo]:
+    """The programs that are compiled, or being compiled, for the engine's device."""
+    try:
+        return _dialect(engine).router.device.open().programs.info()
+    except Declined:
+        return []
+
+
+def device_info() -> list[DeviceInfo]:
+    """Every OpenCL device, the best first, each with the reason if it was turned down."""
+    from strom_sqla import device
+
+    return device.device_info()
+
+
+def _dialect(target: object) -> AcceleratedDialect:
+    from strom_sqla.adapters.dialect import AcceleratedDialect
+
+    dialect = getattr(target, "dialect", None)
+    if dialect is None:
+        raise TypeError(f"Expected an engine or a connection, not {type(target).__name__}.")
+    if not isinstance(dialect, AcceleratedDialect):
+        raise ValueError("The engine is not accelerated. Create it with strom_accelerate=True.")
+    return dialect
+
+
+def _report_log(target: object) -> ReportLog:
+    dialect = _dialect(target)
+    connection = getattr(target, "sync_connection", target)
+    return dialect.reports_of(connection) if isinstance(connection, Connection) else dialect.router.reports
+
+
+@contextmanager
+def _connected(target: Engine | Connection) -> Iterator[Connection]:
+    if isinstance(target, Connection):
+        yield target
+    else:
+        with target.connect() as connection:
+            yield connection
+
+
+def _capture(connection: Connection, statement: str | Executable, parameters: Any) -> Request:
+    """Lets SQLAlchemy compile the statement and convert its parameters, and stops it short of the driver."""
+    from strom_sqla.adapters.dialect import CAPTURE, Captured
+
+    options = {CAPTURE: True}
+    try:
+        if not isinstance(statement, str):
+            connection.execute(statement, parameters, execution_options=options)
+        elif isinstance(parameters, Mapping):
+            connection.execute(sqlalchemy.text(statement), parameters, execution_options=options)
+        else:
+            connection.exec_driver_sql(statement, parameters and tuple(parameters), options | {"no_parameters": True})
+    except Captured as captured:
+        return captured.request
+    raise ValueError("A `do_execute` listener ran the statement before it reached strom_sqla.")
+
+
+def _databases(target: Engine | Connection) -> list[Hashable]:
+    dialect = _dialect(target)
+    if dialect.router.databases or dialect.is_async:
+        return list(dialect.router.databases)
+    with _connected(target) as connection:
+        try:
+            session = dialect.link(connection).session()
+            with session.statement():
+                return [session.database]
+        except Declined:
+            return []
+
+
+def _listed(given: Any) -> list[Any]:
+    if given is None:
+        return []
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+
+
+def _table_name(dialect: AcceleratedDialect, table: str | TableClause | type) -> tuple[str, ...]:
+    split = dialect.identifier_preparer.unformat_identifiers
+    if isinstance(table, str):
+        return tuple(split(table.strip()))
+    clause: Any = getattr(table, "__table__", table)
+    return (*(split(clause.schema) if clause.schema else ()), clause.name)

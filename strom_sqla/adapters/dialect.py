@@ -1,0 +1,135 @@
+"""The accelerated subclass of a native dialect: every statement passes the router on its way to the driver."""
+
+from collections.abc import Callable, Mapping
+from functools import cache, partial
+from typing import Any, cast
+from weakref import WeakKeyDictionary
+
+from sqlalchemy import event
+from sqlalchemy.engine import URL, Connection, Engine
+from sqlalchemy.engine.default import DefaultDialect
+
+from strom_sqla.adapters.cursor import ResultCursor
+from strom_sqla.adapters.drivers import DriverLink, link_class
+from strom_sqla.options import check_execution_options, is_option, read_option, read_options
+from strom_sqla.router.link import Request
+from strom_sqla.router.report import Report, ReportLog
+from strom_sqla.router.routing import Router
+
+CAPTURE = "_strom_capture"  # an execution option: raise Captured instead of executing
+_LINK = "strom_sqla.link"
+
+
+class Captured(Exception):
+    """A statement as the router would have received it."""
+
+    def __init__(self, request: Request) -> None:
+        self.request = request
+
+
+@cache
+def accelerated(native: type[DefaultDialect]) -> Callable[..., "AcceleratedDialect"]:
+    return type(f"Accelerated{native.__name__}", (AcceleratedDialect, native), {"supports_statement_cache": True})
+
+
+class AcceleratedDialect(DefaultDialect):
+    def __init__(self, keywords: Mapping[str, object], *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.router = Router(read_options(keywords, {}))
+        self._keywords = keywords
+        self._link_class = link_class(self.driver, self.is_async)
+        self._reports: WeakKeyDictionary[Connection, ReportLog] = WeakKeyDictionary()
+        self._initializing: Connection | None = None
+
+    def create_connect_args(self, url: URL) -> Any:
+        self.router = Router(read_options(self._keywords, url.query))
+        return super().create_connect_args(url.difference_update_query(filter(is_option, url.query)))
+
+    @classmethod
+    def engine_created(cls, engine: Engine) -> None:
+        super().engine_created(engine)
+        router = cast(AcceleratedDialect, engine.dialect).router
+        if router.options.memory_limit is not None:  # Any listener slows every statement of its engine.
+            event.listen(engine, "engine_disposed", lambda _: router.device.release())
+
+    def connect(self, *cargs: Any, **cparams: Any) -> Any:
+        connection = super().connect(*cargs, **cparams)
+        self._link_class.adopt(connection, cparams)
+        return connection
+
+    def initialize(self, connection: Connection) -> None:
+        self._initializing = connection
+        try:
+            super().initialize(connection)
+        finally:
+            self._initializing = None
+
+    def set_engine_execution_options(self, engine: Engine, opts: Mapping[str, Any]) -> None:
+        check_execution_options(opts)
+        super().set_engine_execution_options(engine, opts)
+
+    def set_connection_execution_options(self, connection: Connection, opts: Mapping[str, Any]) -> None:
+        check_execution_options(opts)
+        super().set_connection_execution_options(connection, opts)
+
+    def do_execute(self, cursor: Any, statement: str, parameters: Any, context: Any = None) -> None:
+        self._route(
+            cursor, statement, parameters, context, partial(super().do_execute, cursor, statement, parameters, context)
+        )
+
+    def do_execute_no_params(self, cursor: Any, statement: str, context: Any = None) -> None:
+        self._route(cursor, statement, None, context, partial(super().do_execute_no_params, cursor, statement, context))
+
+    def do_executemany(self, cursor: Any, statement: str, parameters: Any, context: Any = None) -> None:
+        in_database = partial(super().do_executemany, cursor, statement, parameters, context)
+        self._route(cursor, statement, parameters[0], context, in_database, "It has many sets of parameters.")
+
+    def link(self, connection: Connection) -> DriverLink:
+        pooled = connection.connection
+        link: DriverLink | None = pooled.info.get(_LINK)
+        if link is None:
+            link = pooled.info[_LINK] = self._link_class(pooled.dbapi_connection, self.loaded_dbapi.Error)
+        return link
+
+    def reports_of(self, connection: Connection) -> ReportLog:
+        return self._reports.get(connection) or self._reports.setdefault(connection, ReportLog())
+
+    def _route(
+        self,
+        cursor: Any,
+        statement: str,
+        parameters: Any,
+        context: Any,
+        in_database: Callable[[], None],
+        obstacle: str | None = None,
+    ) -> None:
+        if context is None or context.root_connection is self._initializing:
+            in_database()
+            return
+        connection, given = context.root_connection, context.execution_options
+        accelerate, mode, verify = self.router.options.accelerate, self.router.options.mode, self.router.options.verify
+        if given:
+            check_execution_options(given)
+            accelerate = _override(given, "strom_accelerate", accelerate)
+            mode = _override(given, "strom_mode", mode)
+            verify = _override(given, "strom_verify", verify)
+            if given.get("duckdb_arrow"):
+                obstacle = "The result is wanted as DuckDB's Arrow table."
+        if context._is_server_side:
+            obstacle = "The result is wanted through a server-side cursor."
+        request = Request(self.link(connection), statement, parameters, mode, verify, obstacle, accelerate)
+        if CAPTURE in given:
+            raise Captured(request)
+        report = Report(statement)
+        try:
+            rows = self.router.execute(request, report, in_database)
+        finally:
+            self.router.reports.add(report)
+            self.reports_of(connection).add(report)
+        if rows is not None:
+            context.cursor = ResultCursor(rows, cursor, in_database)
+
+
+def _override(given: Mapping[str, object], name: str, default: Any) -> Any:
+    value = read_option(name, given[name]) if name in given else None
+    return default if value is None else value

@@ -1,0 +1,102 @@
+"""For each of SQLAlchemy's drivers, the way from a pooled connection to a backend's session."""
+
+from contextlib import closing
+from typing import Any
+
+from strom_sqla.backends.session import Parameters, Session
+from strom_sqla.errors import Declined
+from strom_sqla.router.verification import Answer
+from strom_sqla.sql import ParameterStyle
+
+
+class DriverLink:
+    """A connection of a driver that no backend serves, and the base of those that one does."""
+
+    style = ParameterStyle.NATIVE
+
+    def __init__(self, connection: Any, error: type[Exception]) -> None:
+        self.error = error
+        self._connection = connection
+        self._session: Session | None = None
+
+    @staticmethod
+    def adopt(connection: Any, arguments: dict[str, Any]) -> None:
+        """Called with a connection that the dialect has just opened, and that nobody else holds."""
+
+    def session(self) -> Session:
+        if self._session is None:
+            self._session = self._open_session()
+        return self._session
+
+    def answer(self, sql: str, parameters: Parameters) -> Answer:
+        with closing(self._connection.cursor()) as cursor:
+            cursor.execute(sql, parameters)
+            return Answer([column[0] for column in cursor.description], cursor.fetchall())
+
+    def _open_session(self) -> Session:
+        raise Declined("The engine's driver is not supported. Use duckdb-sqlalchemy, psycopg or psycopg2.")
+
+
+class _AsyncLink(DriverLink):
+    def _open_session(self) -> Session:
+        raise Declined("An asyncio engine's statements are not supported.")
+
+
+class _AsyncPsycopgLink(_AsyncLink):
+    style = ParameterStyle.PERCENT_BOUND
+
+
+class _PsycopgLink(DriverLink):
+    style = ParameterStyle.PERCENT_BOUND
+
+    def _open_session(self) -> Session:
+        from strom_sqla.backends.postgresql import open_session
+
+        return open_session(self._connection)
+
+
+class _Psycopg2Link(_PsycopgLink):
+    style = ParameterStyle.PERCENT_PASTED
+
+
+class _DuckDBLink(DriverLink):
+    """duckdb-sqlalchemy wraps DuckDB's connection. The backend's watcher goes between the two."""
+
+    _INNER = "_ConnectionWrapper__c"
+
+    @staticmethod
+    def adopt(connection: Any, arguments: dict[str, Any]) -> None:
+        from strom_sqla.backends.duckdb import WatchedConnection
+
+        inner = vars(connection)[_DuckDBLink._INNER]
+        watched = WatchedConnection(inner, name=str(arguments.get("database") or ":memory:"), exclusive=True)
+        setattr(connection, _DuckDBLink._INNER, watched)
+
+    def session(self) -> Session:
+        session = super().session()
+        self._connection._buffer_pending_result()  # The session's statements would discard an unread result.
+        return session
+
+    def _open_session(self) -> Session:
+        from strom_sqla.backends.duckdb import WatchedConnection, open_session
+
+        inner = getattr(self._connection, self._INNER, None)
+        if inner is None:
+            raise Declined("The engine's `creator` does not return a duckdb_sqlalchemy.ConnectionWrapper.")
+        if not isinstance(inner, WatchedConnection):
+            inner = WatchedConnection(inner, exclusive=False)
+            setattr(self._connection, self._INNER, inner)
+        return open_session(inner)
+
+
+_LINKS: dict[tuple[str, bool], type[DriverLink]] = {
+    ("duckdb_sqlalchemy", False): _DuckDBLink,
+    ("psycopg", False): _PsycopgLink,
+    ("psycopg2", False): _Psycopg2Link,
+    ("psycopg", True): _AsyncPsycopgLink,
+    ("asyncpg", True): _AsyncLink,
+}
+
+
+def link_class(driver: str, is_async: bool) -> type[DriverLink]:
+    return _LINKS.get((driver, is_async), DriverLink)

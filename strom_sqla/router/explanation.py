@@ -1,0 +1,29 @@
+"""Shows how a statement would run."""
+
+from strom_sqla.errors import Declined
+from strom_sqla.plan.render import render
+from strom_sqla.router.link import Request
+from strom_sqla.router.report import Report, printable
+from strom_sqla.router.routing import Router
+
+
+def explain(router: Router, request: Request, analyze: bool) -> str:
+    """The route with its reasons, the plan and the kernels' source. Loads the columns, whose statistics shape both."""
+    report = Report(request.sql)
+    sections: list[str] = []
+    try:
+        statement, shape = router.admit(request)
+        session = request.link.session()
+        with session.statement():
+            staged = router.stage(session, statement, shape, request, report)
+            sections.append(render(staged.compiled.plan))
+            sources = staged.compiled.prepared.sources
+            sections += [f"// Kernel {n} of {len(sources)}\n{source.strip()}" for n, source in enumerate(sources, 1)]
+            if analyze:
+                router.run(session, staged, report)
+            report.route, report.device = "device", staged.device.name
+    except Declined as declined:
+        report.reasons.extend(declined.reasons)
+    if not analyze:
+        report.timings.clear()
+    return "\n\n".join([str(report), *map(printable, sections)])

@@ -1,0 +1,119 @@
+"""A statement that the device can run: its plan, its result's description, and its kernels for each table version."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from strom_sqla import store
+from strom_sqla.backends.session import Assumptions, Description, Session
+from strom_sqla.device import Device, OutOfMemory
+from strom_sqla.errors import Declined
+from strom_sqla.execution import KernelFault, PreparedPlan, Result
+from strom_sqla.plan import passes
+from strom_sqla.plan.catalog import Table
+from strom_sqla.plan.facts import Facts
+from strom_sqla.plan.nodes import Node, Scan, descendants
+from strom_sqla.plan.types import Datum, SqlType
+from strom_sqla.router.link import Request
+from strom_sqla.router.recent import Recent
+from strom_sqla.sql import BoundStatement
+
+Versions = Mapping[Table, store.TableVersion]
+
+_KEPT_DESCRIPTIONS = 64
+_KEPT_VERSIONS = 4
+_KEPT_FAULTS = 64
+_MAY_SHOW_A_LITERAL = re.compile(r"'|(?<!\w)\d")
+
+
+@dataclass(slots=True)
+class Compiled:
+    """The kernels for one device and one version of each table."""
+
+    plan: Node
+    prepared: PreparedPlan
+    faults: Recent[tuple[str, ...]] = field(default_factory=lambda: Recent(_KEPT_FAULTS))  # by the literals' values
+
+    def run(self, device: Device, tables: Versions, values: tuple[Datum, ...]) -> Result:
+        if reasons := self.faults.get(values):
+            raise Declined(*reasons)
+        while True:
+            try:
+                return self.prepared.run(tables, values)
+            except KernelFault as fault:
+                self.faults.put(values, fault.reasons)
+                raise
+            except OutOfMemory:
+                if not store.evict(device, keep=tables.values()):
+                    raise
+
+
+class Planned:
+    def __init__(self, bound: BoundStatement, assumptions: Assumptions, largest_table: int) -> None:
+        self.bound = bound
+        self.assumptions = assumptions
+        self.largest_table = largest_table  # rows, by the database's estimate
+        self.plan = passes.rewrite(bound.plan)
+        self.columns = _scanned_columns(self.plan)
+        self._description: Description | None = None
+        self._descriptions: Recent[Description] = Recent(_KEPT_DESCRIPTIONS)  # by text, where names show literals
+        self._compiled: Recent[Compiled | tuple[str, ...]] = Recent(_KEPT_VERSIONS)
+
+    def describe(self, session: Session, request: Request) -> Description:
+        """The database's names and types for the result. Declines if its types are not the plan's."""
+        description = self._description or self._descriptions.get(request.sql)
+        if description is None:
+            description = session.describe(request.sql, request.parameters)
+            _compare_types([column.type for column in self.plan.outputs], description)
+            if any(_MAY_SHOW_A_LITERAL.search(name) and f'"{name}"' not in request.sql for name in description.names):
+                self._descriptions.put(request.sql, description)
+            else:
+                self._description = description
+        return description
+
+    def compile(self, device: Device, tables: Versions, values: tuple[Datum, ...], optimize_kernels: bool) -> Compiled:
+        """Starts the builds, and does not wait for them."""
+        key = (device, optimize_kernels, *[tables[table].stamp for table in self.columns])
+        compiled = self._compiled.get(key)
+        if compiled is None:
+            try:
+                facts = Facts({table: version.profile for table, version in tables.items()}, values)
+                plan = passes.optimize(self.plan, facts)
+                compiled = Compiled(plan, PreparedPlan(plan, facts, tables, device, optimize_kernels))
+            except OutOfMemory:
+                raise
+            except Declined as declined:
+                compiled = declined.reasons
+            self._compiled.put(key, compiled)
+        if isinstance(compiled, tuple):
+            raise Declined(*compiled)
+        return compiled
+
+
+def _scanned_columns(plan: Node) -> dict[Table, tuple[int, ...]]:
+    positions: defaultdict[Table, set[int]] = defaultdict(set)
+    for node in descendants(plan):
+        if isinstance(node, Scan):
+            positions[node.table].update(node.positions)
+    return {table: tuple(sorted(used)) for table, used in positions.items()}
+
+
+def _compare_types(types: list[SqlType], description: Description) -> None:
+    if len(types) != len(description.types):
+        raise Declined(f"The database gives the result {len(description.types)} columns, and the plan {len(types)}.")
+    reasons = [
+        f"The database gives result column {number} the type {theirs}, and the plan {ours}."
+        for number, (ours, theirs) in enumerate(zip(types, description.types, strict=True), 1)
+        if not _agree(ours, theirs)
+    ]
+    if reasons:
+        raise Declined(*reasons)
+
+
+def _agree(ours: SqlType, theirs: SqlType) -> bool:
+    """Where one side leaves a numeric unconstrained, its scale belongs to each value and not to the type."""
+    constrained = ours.precision is not None and theirs.precision is not None
+    if constrained and (ours.precision, ours.scale) != (theirs.precision, theirs.scale):
+        return False
+    return (ours.kind, ours.bits, ours.unsigned) == (theirs.kind, theirs.bits, theirs.unsigned)

@@ -1,0 +1,183 @@
+"""Sends each statement of one engine to the device or to the database, and records which and why."""
+
+import logging
+import traceback
+from collections.abc import Callable, Hashable
+from time import perf_counter
+from typing import NamedTuple
+
+from strom_sqla import router, sql, store
+from strom_sqla.backends.session import Session
+from strom_sqla.device import Device
+from strom_sqla.errors import Declined, MismatchError, NotAcceleratedError
+from strom_sqla.options import Mode, Options
+from strom_sqla.plan.nodes import Aggregate, Window, descendants
+from strom_sqla.plan.types import Datum
+from strom_sqla.router import statements
+from strom_sqla.router.devices import ChosenDevice
+from strom_sqla.router.link import Request, Rows
+from strom_sqla.router.planned import Compiled, Versions
+from strom_sqla.router.report import Report, ReportLog
+from strom_sqla.router.verification import Answer, difference
+
+_log = logging.getLogger("strom_sqla")
+
+
+class Staged(NamedTuple):
+    """A statement whose columns are on the device and whose kernels are, or are being, built."""
+
+    checked: statements.Checked
+    device: Device
+    tables: Versions
+    values: tuple[Datum, ...]
+    compiled: Compiled
+
+
+class _Exempt(Declined):
+    """Mode `strict` lets the statement pass: it is not a SELECT over user tables, or acceleration is off."""
+
+
+class _ForTheCaller(BaseException):
+    """Carries its cause past the fallback."""
+
+
+class Router:
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.reports = ReportLog()
+        self.device = ChosenDevice(options)
+        self.databases: set[Hashable] = set()  # those that it has loaded columns from
+
+    def execute(self, request: Request, report: Report, in_database: Callable[[], None]) -> Rows | None:
+        """Gives the device's rows, or calls `in_database` and gives None. Fills in the report either way."""
+        started = perf_counter()
+        try:
+            rows = self._try_device(request, report)
+            if rows is None:
+                passed = perf_counter()
+                in_database()
+                report.timings["database"] = perf_counter() - passed
+            return rows
+        finally:
+            report.timings["total"] = perf_counter() - started
+
+    def admit(self, request: Request) -> tuple[sql.Statement, statements.Shape]:
+        """Declines whatever can be declined without asking the database."""
+        if not request.accelerate:
+            raise _Exempt("The option strom_accelerate is off.")
+        statement = sql.read_statement(request.sql, request.parameters, request.link.style)
+        if not statement.is_select:
+            statements.notice(request.sql)
+            raise _Exempt(*statement.reasons)
+        shape = statements.shape_of(statement, request)
+        if not shape.reads_user_tables:
+            raise _Exempt("The statement reads none of the user's tables.")
+        if statement.reasons or request.obstacle:
+            raise Declined(*statement.reasons, *filter(None, [request.obstacle]))
+        self.device.decline_if_absent()
+        return statement, shape
+
+    def stage(
+        self, session: Session, statement: sql.Statement, shape: statements.Shape, request: Request, report: Report
+    ) -> Staged:
+        started = perf_counter()
+        if request.mode is Mode.AUTO:
+            shape.decline_as_before(session.database, statement)
+        checked = shape.check(session, statement, request)
+        planned, _, snapshot = checked
+        report.timings["plan"] = perf_counter() - started
+        values = planned.bound.values(statement)
+        if request.mode is Mode.AUTO and snapshot.reasons:
+            raise Declined(*snapshot.reasons)
+        device = self.device.open()
+        self.databases.add(session.database)
+        started = perf_counter()
+        tables = store.load(session, snapshot, device, planned.columns)
+        loaded_at = perf_counter()
+        compiled = planned.compile(device, tables, values, self.options.kernel_optimize)
+        report.timings.update(load=loaded_at - started, generate=perf_counter() - loaded_at)
+        return Staged(checked, device, tables, values, compiled)
+
+    def run(self, session: Session, staged: Staged, report: Report) -> Rows:
+        started = perf_counter()
+        result = staged.compiled.run(staged.device, staged.tables, staged.values)
+        ran_at = perf_counter()
+        description = staged.checked.description
+        rows = session.rows(description, result.columns)
+        report.timings.update(run=ran_at - started, rows=perf_counter() - ran_at)
+        report.route, report.device, report.operators = "device", staged.device.name, result.operators
+        return Rows(description.cursor_description, rows, session.rowcount(len(rows)))
+
+    def _try_device(self, request: Request, report: Report) -> Rows | None:
+        try:
+            return self._on_device(request, report)
+        except _Exempt as exempt:
+            report.reasons.extend(exempt.reasons)
+            return None
+        except Declined as declined:
+            report.reasons.extend(declined.reasons)
+        except _ForTheCaller as carrier:
+            raise carrier.args[0] from None
+        except Exception as error:
+            if router.RAISE_INTERNAL_ERRORS or isinstance(error, Warning):
+                raise
+            # The error's message may quote a parameter or a value from a table, so it is left out.
+            report.reasons.append(f"An internal error ({type(error).__name__}) stopped the device; see the log.")
+            trace = "".join(traceback.format_tb(error.__traceback__))
+            _log.error("A statement goes to the database after an internal %s:\n%s", type(error).__name__, trace)
+        report.route, report.device, report.operators = "database", None, ()
+        if request.mode is Mode.STRICT:
+            _refuse(request, report)
+        return None
+
+    def _on_device(self, request: Request, report: Report) -> Rows:
+        statement, shape = self.admit(request)
+        session = request.link.session()
+        with session.statement():
+            staged = self.stage(session, statement, shape, request, report)
+            if request.mode is Mode.AUTO and not staged.compiled.prepared.ready():
+                raise Declined("Its kernels are still being built, and mode auto does not wait for them.")
+            rows = self.run(session, staged, report)
+            if request.verify:
+                _verify(session, staged, request, rows, report)
+        return rows
+
+
+def _refuse(request: Request, report: Report) -> None:
+    """Mode `strict`. The database's own error comes first, where it has one."""
+    failed_on_values = "plan" in report.timings
+    if failed_on_values or not _is_valid(request):
+        request.link.answer(request.sql, request.parameters)
+    raise NotAcceleratedError(*report.reasons)
+
+
+def _is_valid(request: Request) -> bool:
+    try:
+        session = request.link.session()
+        with session.statement():
+            session.describe(request.sql, request.parameters)
+    except Declined:
+        return False
+    return True
+
+
+def _verify(session: Session, staged: Staged, request: Request, rows: Rows, report: Report) -> None:
+    def ask(text: str) -> Answer:
+        try:
+            return request.link.answer(text, request.parameters)
+        except request.link.error as error:
+            raise _ForTheCaller(error) from None
+
+    started = perf_counter()
+    found = difference(
+        request.sql,
+        ask(request.sql),
+        Answer(staged.checked.description.names, rows.rows),
+        lambda text: ask(text).rows,
+        aggregated=any(isinstance(node, Aggregate | Window) for node in descendants(staged.compiled.plan)),
+    )
+    report.timings["verify"] = perf_counter() - started
+    if found is not None:
+        if not session.still_sees(staged.checked.snapshot):
+            raise Declined("The data changed before the device's answer could be verified.")
+        raise _ForTheCaller(MismatchError(f"The device's answer differs from the database's. {found}"))

@@ -1,0 +1,83 @@
+"""Fixtures for every test: the device's schedules, a PostgreSQL server, and fresh databases."""
+
+import itertools
+import os
+
+import pytest
+
+pytest.register_assert_rewrite("tests.database")
+
+from strom_sqla import router  # noqa: E402
+from tests.database import Database  # noqa: E402
+from tests.postgres_server import PostgresServer  # noqa: E402
+
+
+@pytest.fixture(scope="session", autouse=True)
+def program_cache(tmp_path_factory):
+    """One folder for the whole run, all xdist workers included. STROM_CACHE_DIR names one that outlives it."""
+    folder = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        folder = folder.parent
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("STROM_CACHE_DIR", os.environ.get("STROM_CACHE_DIR") or str(folder / "programs"))
+        yield os.environ["STROM_CACHE_DIR"]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def internal_errors_fail():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(router, "RAISE_INTERNAL_ERRORS", True)
+        yield
+
+
+@pytest.fixture(params=["cpu", "gpu"])
+def schedule(request, monkeypatch):
+    """Runs the test in both schedules. It governs the engines that the test makes, those of `database` included."""
+    monkeypatch.setenv("STROM_SCHEDULE", request.param)
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    with PostgresServer() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def make_database(request, tmp_path_factory):
+    """Makes an empty Database of "duckdb", "postgresql" (psycopg 3) or "psycopg2", for the caller to close."""
+    folder, numbers = tmp_path_factory.mktemp("databases"), itertools.count()
+
+    def make(kind, **options):
+        if kind == "duckdb":
+            return Database(f"duckdb:///{folder}/test_{next(numbers)}.duckdb", **options)
+        server = request.getfixturevalue("postgres_server")
+        driver = {"postgresql": "psycopg", "psycopg2": "psycopg2"}[kind]
+        return Database(server.url(driver, server.create_database()), **options)
+
+    return make
+
+
+@pytest.fixture(params=["duckdb", "postgresql"])
+def database(request, make_database):
+    """An empty database of each kind."""
+    with make_database(request.param) as made:
+        yield made
+
+
+@pytest.fixture(params=["duckdb", "postgresql", "psycopg2"])
+def database_by_driver(request, make_database):
+    with make_database(request.param) as made:
+        yield made
+
+
+@pytest.fixture
+def duckdb_database(make_database):
+    with make_database("duckdb") as made:
+        yield made
+
+
+@pytest.fixture
+def postgres_database(make_database):
+    with make_database("postgresql") as made:
+        yield made

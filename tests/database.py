@@ -1,0 +1,117 @@
+"""A database with a plain and an accelerated engine, and the two assertions that most tests are made of."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import sqlalchemy
+
+import strom_sqla
+from strom_sqla.router.verification import Answer, difference
+
+
+class Database:
+    """`plain` is the oracle. `engine` is accelerated, in mode `always` unless `options` say otherwise."""
+
+    def __init__(self, url, **options):
+        self.url = url
+        self._options = options
+        self._engines = []
+        self.plain = sqlalchemy.create_engine(url)
+        self.backend = self.plain.dialect.name  # "duckdb" or "postgresql"
+
+    @cached_property
+    def engine(self):
+        return self.accelerated(**self._options)
+
+    def accelerated(self, **options):
+        """Another accelerated engine, disposed of with the database."""
+        engine = sqlalchemy.create_engine(self.url, **{"strom_accelerate": True, "strom_mode": "always"} | options)
+        self._engines.append(engine)
+        return engine
+
+    def run(self, *statements):
+        """Runs and commits SQL, exactly as written, on the plain engine."""
+        with self.plain.begin() as connection:
+            for statement in statements:
+                _execute(connection, statement, None)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for engine in self._engines:
+            strom_sqla.clear_cache(engine)
+            engine.dispose()
+        self.plain.dispose()
+
+
+class Failure(NamedTuple):
+    error: type
+    driver_error: type
+    message: str
+
+
+def assert_same(target, statement, parameters=None):
+    """The device runs the statement and gives the database's names, rows, types and digits. Returns the rows.
+
+    Where the database raises, the accelerated engine must raise the same error, and the Failure is returned.
+    `target` is a Database, or a connection of an accelerated engine, to compare inside its transaction.
+    `statement` is SQL exactly as the database takes it, SQL with `:name` and `parameters`, or a SQLAlchemy construct.
+    """
+    outcome, report = compare(target, statement, parameters)
+    assert report.route == ("database" if isinstance(outcome, Failure) else "device"), str(report)
+    return outcome
+
+
+def assert_declined(target, statement, reason, parameters=None):
+    """The database runs the statement, for a reason that contains `reason` in any case. Returns the report."""
+    _, report = compare(target, statement, parameters)
+    assert report.route == "database", str(report)
+    assert any(reason.lower() in given.lower() for given in report.reasons), str(report)
+    return report
+
+
+def compare(target, statement, parameters=None):
+    """Asserts the same answer or error by whichever route, and returns it with the report. Errors roll back."""
+    if isinstance(target, Database):
+        with target.plain.connect() as plain, target.engine.connect() as accelerated:
+            return _compare(plain, accelerated, statement, parameters)
+    return _compare(target, target, statement, parameters)
+
+
+def _compare(plain, accelerated, statement, parameters):
+    unaccelerated = {"strom_accelerate": False}
+    expected, context = _outcome(plain, statement, parameters, unaccelerated)
+    before = strom_sqla.last_report(accelerated)
+    actual, _ = _outcome(accelerated, statement, parameters, {})
+    report = strom_sqla.last_report(accelerated)
+    assert report is not before
+    if isinstance(expected, Failure) or isinstance(actual, Failure):
+        assert actual == expected, str(report)
+        return actual, report
+
+    def ask(sql):
+        if context.compiled is None:
+            return _execute(plain, sql, None, unaccelerated).fetchall()
+        return plain.exec_driver_sql(sql, context.parameters[0] or None, unaccelerated).fetchall()
+
+    found = difference(context.statement, expected, actual, ask)
+    assert found is None, f"{found}\n{report}"
+    return actual.rows, report
+
+
+def _outcome(connection, statement, parameters, options):
+    try:
+        result = _execute(connection, statement, parameters, options)
+        return Answer(list(result.keys()), [tuple(row) for row in result]), result.context
+    except sqlalchemy.exc.DBAPIError as error:
+        connection.rollback()
+        return Failure(type(error), type(error.orig), str(error.orig)), None
+
+
+def _execute(connection, statement, parameters, options=()):
+    if isinstance(statement, str) and parameters is None:
+        return connection.exec_driver_sql(statement, execution_options={"no_parameters": True, **dict(options)})
+    if isinstance(statement, str):
+        statement = sqlalchemy.text(statement)
+    return connection.execute(statement, parameters, execution_options=dict(options))
