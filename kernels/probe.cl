@@ -4,7 +4,8 @@
 #pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable
 #pragma OPENCL EXTENSION cl_khr_int64_extended_atomics : enable
 
-kernel void run(global double *thirds, volatile global ulong *totals, global uint *counts, global uchar *bytes) {
+kernel void run(global double *quotients, uint divisor, volatile global ulong *totals,
+                global uint *counts, global uchar *bytes) {
     local uint count;
     const ulong item = get_global_id(0);
     if (get_local_id(0) == 0) count = 0;
@@ -12,7 +13,7 @@ kernel void run(global double *thirds, volatile global ulong *totals, global uin
     atomic_inc(&count);
     barrier(CLK_LOCAL_MEM_FENCE);
     counts[item] = count;
-    thirds[item] = (double)item / 3.0;
+    quotients[item] = (double)item / divisor;
     atom_add(&totals[0], item << 33);
     atom_max(&totals[1], item << 33);
     bytes[item] = (uchar)item;

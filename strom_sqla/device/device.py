@@ -16,6 +16,7 @@ from strom_sqla.device.transfers import Transfers, as_bytes
 from strom_sqla.kernels import library_source
 
 _ZERO_TILE_BYTES = 32 << 10
+_uint = struct.Struct("<I").pack
 _ulong = struct.Struct("<Q").pack
 
 
@@ -83,10 +84,13 @@ class Device:
         if nbytes:
             cl.enqueue_copy(self._queue, target.handle, source.handle, byte_count=nbytes)
 
-    def launch(self, kernel: Kernel, groups: int, buffers: Sequence[Buffer | None]) -> None:
-        """Queues so many work-groups. None is a null pointer."""
+    def launch(self, kernel: Kernel, groups: int, block: int, buffers: Sequence[Buffer | None]) -> None:
+        """Queues so many work-groups of `run(buffers[0], uint block, buffers[1], ...)`. None is a null pointer."""
         if groups:
-            kernel.handle.set_args(*[buffer and buffer.handle for buffer in buffers])
+            set_arg = kernel.handle.set_arg
+            for position, buffer in enumerate(buffers):
+                set_arg(position and position + 1, buffer and buffer.handle)
+            kernel.handle._set_arg_buf(1, _uint(block))
             self._enqueue(kernel, groups)
 
     def _enqueue(self, kernel: Kernel, groups: int) -> None:

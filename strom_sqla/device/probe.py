@@ -8,13 +8,14 @@ from strom_sqla.device.loader import Kernel
 
 GROUP_SIZE = 32
 _GROUPS = 4
+_DIVISOR = 3
 
 
 def probe(device: Device, kernel: Kernel) -> None:
     """Launches `kernels/probe.cl`, and raises DeviceError if an answer is wrong."""
     items = np.arange(_GROUPS * kernel.group_size, dtype=np.int64)
     expected = {
-        "doubles": items / 3,
+        "doubles": items / _DIVISOR,
         "64-bit atomics": np.array([items.sum(), items.max()]) << 33,
         "atomics in local memory": np.full(len(items), kernel.group_size, np.uint32),
         "byte stores": items.astype(np.uint8),
@@ -23,7 +24,7 @@ def probe(device: Device, kernel: Kernel) -> None:
     with device.lock:
         for buffer in buffers:
             device.zero(buffer, buffer.size)
-        device.launch(kernel, _GROUPS, buffers)
+        device.launch(kernel, _GROUPS, _DIVISOR, buffers)
         results = device.read(*((buffer, buffer.size) for buffer in buffers))
     for (feature, answer), result in zip(expected.items(), results, strict=True):
         if result.tobytes() != answer.tobytes():

@@ -107,7 +107,7 @@ def test_a_choice_that_nothing_fits_lists_the_devices():
 
 def test_the_probe_notices_wrong_arithmetic():
     device = open_device(DeviceChoice())
-    source = library_source(["probe"]).replace("(double)item / 3.0", "(float)item / 3.0f")
+    source = library_source(["probe"]).replace("(double)item", "(float)item")
     with pytest.raises(DeviceError, match="doubles"):
         probe.probe(device, device.programs.request(source, (), True, probe.GROUP_SIZE).kernel())
 

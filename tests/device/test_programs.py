@@ -11,7 +11,7 @@ from strom_sqla.device.disk_cache import DiskCache
 
 
 def writing(number):
-    return f"kernel void run(global const long *unused, global long *out) {{ out[get_global_id(0)] = {number}; }}"
+    return f"kernel void run(global long *unused, uint one, global long *out) {{ out[get_global_id(0)] = one * {number}; }}"
 
 
 def opened(folder, limit=None):
@@ -24,7 +24,7 @@ def answer(device, build):
     kernel = build.kernel()
     out = device.allocate(16 * kernel.group_size)
     with device.lock:
-        device.launch(kernel, 2, [None, out])
+        device.launch(kernel, 2, 1, [None, out])
         (value,) = set(device.read((out, out.size))[0].view(np.int64))
     return value
 
