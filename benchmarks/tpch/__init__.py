@@ -3,4 +3,6 @@
 from benchmarks.tpch.data import load
 from benchmarks.tpch.queries import NUMBERS, query
 
-__all__ = ["NUMBERS", "load", "query"]
+DATABASES = ("duckdb", "postgresql")
+
+__all__ = ["DATABASES", "NUMBERS", "load", "query"]

@@ -1,4 +1,4 @@
-"""The 22 queries, with the specification's substitution parameters drawn from a seed. One text serves both databases."""
+"""The 22 queries, with the specification's substitution parameters drawn from a seed. Both databases get one text."""
 
 import re
 from pathlib import Path

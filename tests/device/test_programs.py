@@ -11,7 +11,8 @@ from strom_sqla.device.disk_cache import DiskCache
 
 
 def writing(number):
-    return f"kernel void run(global long *unused, uint one, global long *out) {{ out[get_global_id(0)] = one * {number}; }}"
+    body = f"out[get_global_id(0)] = one * {number};"
+    return f"kernel void run(global long *unused, uint one, global long *out) {{ {body} }}"
 
 
 def opened(folder, limit=None):

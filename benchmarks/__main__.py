@@ -1,0 +1,91 @@
+"""Times a workload on a plain and an accelerated engine. Exits with status 1 if an answer differs or a query fails."""
+
+import argparse
+import json
+import math
+import os
+import sys
+import time
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+
+import sqlalchemy
+
+import strom_sqla  # noqa: F401
+from benchmarks import databases, range_join, table, tpcds, tpch
+from benchmarks.measurement import measure
+
+_WORKLOADS = {"tpch": tpch, "tpcds": tpcds, "range-join": range_join}
+
+
+def _numbers(text: str) -> list[range]:
+    spans = [part.split("-", 1) for part in text.lower().replace("q", "").replace(",", " ").split()]
+    return [range(int(span[0]), int(span[-1]) + 1) for span in spans]
+
+
+def _options(arguments: list[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("workload", choices=_WORKLOADS)
+    add("--database", choices=["duckdb", "postgresql"], default="duckdb")
+    add("--scale", type=float, default=1.0, help="the scale factor (default: 1)")
+    add("--queries", type=_numbers, help="such as 1,3,5-8 (default: all)")
+    add("--runs", type=int, default=3, help="runs after the first, each with new literals (default: 3)")
+    add("--seed", type=int, default=1, help="of the first run's literals; each later run takes the next (default: 1)")
+    add("--mode", choices=["auto", "always"], default="always", help="strom_mode (default: always)")
+    add("--json", type=Path, metavar="FILE", help="write every run there, after each query")
+    add("--data", type=Path, metavar="FOLDER", help="keep the DuckDB file there, and use it again")
+    options = parser.parse_args(arguments)
+    workload = _WORKLOADS[options.workload]
+    spans = options.queries or [workload.NUMBERS]
+    if not all(span and span[0] in workload.NUMBERS and span[-1] in workload.NUMBERS for span in spans):
+        parser.error(f"{options.workload} has the queries 1-{workload.NUMBERS[-1]}")
+    if options.database not in workload.DATABASES:
+        parser.error(f"{options.workload} runs on {' and '.join(workload.DATABASES)} only")
+    if not 0 < options.scale < math.inf or options.runs < 0:
+        parser.error("--scale takes a positive number, and --runs 0 or more")
+    if options.data and options.database != "duckdb":
+        parser.error("--data is for DuckDB: the PostgreSQL server lasts for one run")
+    if options.json and not options.json.parent.is_dir():
+        parser.error(f"--json: there is no folder {options.json.parent}")
+    options.queries = [number for span in spans for number in span]
+    return options
+
+
+def main(arguments: list[str] | None = None) -> int:
+    options = _options(arguments)
+    workload = _WORKLOADS[options.workload]
+    seeds = range(options.seed, options.seed + 1 + options.runs)
+    texts = {number: [workload.query(number, seed, options.scale) for seed in seeds] for number in options.queries}
+    load = partial(workload.load, scale=options.scale)
+    if options.database == "duckdb":
+        database = databases.duckdb_file(load, f"{options.workload}-{options.scale:g}", options.data)
+    else:
+        database = databases.postgresql_server(load)
+
+    print(f"Setting up {options.workload} at scale {options.scale:g} in {options.database} ...", flush=True)
+    start = time.perf_counter()
+    with database as url:
+        plain = sqlalchemy.create_engine(url)
+        accelerated = sqlalchemy.create_engine(url, strom_accelerate=True, strom_mode=options.mode)
+        with plain.connect() as connection:
+            version = connection.exec_driver_sql("SELECT version()").scalar_one()
+        setup = {**vars(options), "version": version, "cores": os.cpu_count()}
+        print(f"{version.split(' on ')[0]}, {os.cpu_count()} cores, ready after {time.perf_counter() - start:.1f} s")
+        print(f"\n{table.HEADING}", flush=True)
+        measurements = []
+        for number, variants in texts.items():
+            measurements.append(measure(number, variants, plain, accelerated))
+            print(table.line(measurements[-1]), flush=True)
+            if options.json:
+                record = {**setup, "queries": [asdict(measurement) for measurement in measurements]}
+                options.json.write_text(json.dumps(record, indent=1, default=str))
+        print(table.summary(measurements))
+        accelerated.dispose()
+        plain.dispose()
+    return 0 if all(measurement.agrees for measurement in measurements) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

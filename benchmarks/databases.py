@@ -1,0 +1,60 @@
+"""Sets up a loaded database for a workload, and gives its URL."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import sqlalchemy
+
+Load = Callable[[sqlalchemy.Engine], None]
+
+
+def _fill(url: str, load: Load) -> None:
+    engine = sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool)
+    try:
+        load(engine)
+    finally:
+        engine.dispose()
+
+
+@contextmanager
+def duckdb_file(load: Load, name: str, kept_in: Path | None) -> Iterator[str]:
+    """DuckDB gets its own tables in a file, and all cores. A file kept by an earlier run is used again."""
+    if kept_in:
+        kept_in.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=kept_in) as scratch:
+        path = Path(kept_in or scratch, f"{name}.duckdb")
+        if not path.exists():
+            draft = Path(scratch, "draft.duckdb")
+            _fill(f"duckdb:///{draft}", load)
+            draft.rename(path)
+        yield f"duckdb:///{path}"
+
+
+@contextmanager
+def postgresql_server(load: Load) -> Iterator[str]:
+    """PostgreSQL gets a server of its own, set up for analytic work on data that fits in memory."""
+    from tests.postgres_server import PostgresServer  # needs psycopg, which DuckDB's benchmarks do not
+
+    cores = os.cpu_count() or 1
+    megabytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20
+    server = PostgresServer(
+        shared_buffers=f"{min(megabytes // 4, 16384)}MB",
+        effective_cache_size=f"{megabytes // 2}MB",
+        work_mem="256MB",
+        maintenance_work_mem="512MB",
+        random_page_cost=1.1,
+        max_worker_processes=max(cores, 8),
+        max_parallel_workers=cores,
+        max_parallel_workers_per_gather=min(cores - 1, 8),
+        dynamic_shared_memory_type="sysv",  # a container's /dev/shm is too small for parallel hash joins
+        jit="off",  # it costs these queries more than it saves, and needs a module that not every build has
+        wal_level="minimal",
+        max_wal_senders=0,
+        max_wal_size="8GB",
+    )
+    with server:
+        _fill(server.url(), load)
+        yield server.url()

@@ -1,0 +1,46 @@
+"""Lays measurements out for a terminal, a line at a time."""
+
+from collections import Counter
+from statistics import geometric_mean
+
+from benchmarks.measurement import Measurement
+from strom_sqla.router.report import printable
+
+_COLUMNS = f"{'plain':>10}{'accelerated':>13}{'ratio':>9}"
+HEADING = f"{'':6}{'first run, ms':>32}{'later runs, median ms':>32}\n{'query':6}{_COLUMNS * 2}  {'route':10}answers"
+
+
+def line(measurement: Measurement) -> str:
+    name = f"Q{measurement.number:<5}"
+    if measurement.error:
+        return printable(f"{name}failed: {measurement.error}")
+    verdict = "agree" if measurement.agrees else "DIFFER"
+    notes = dict.fromkeys(note for run in measurement.runs for note in (*run.reasons, run.difference) if note)
+    text = f"{name}{_times(measurement.first)}{_times(measurement.later)}  {measurement.route:10}{verdict}"
+    return printable(text + "".join(f"\n{'':8}{note}" for note in notes))
+
+
+def summary(measurements: list[Measurement]) -> str:
+    timed = [measurement for measurement in measurements if measurement.runs]
+    routes = Counter(measurement.route for measurement in timed)
+    devices = {run.device for measurement in timed for run in measurement.runs if run.device}
+    return (
+        f"{'mean':6}{_times(_means([m.first for m in timed]))}{_times(_means([m.later for m in timed]))}  (geometric)\n"
+        f"Routes: {', '.join(f'{count} {route}' for route, count in routes.most_common()) or 'none'}. "
+        f"Device: {', '.join(sorted(devices)) or 'none'}. "
+        f"Answers agree: {sum(measurement.agrees for measurement in measurements)} of {len(measurements)}."
+    )
+
+
+def _means(pairs: list[tuple[float, float] | None]) -> tuple[float, float] | None:
+    if not pairs or None in pairs:
+        return None
+    plain, accelerated = zip(*pairs, strict=True)
+    return geometric_mean(plain), geometric_mean(accelerated)
+
+
+def _times(pair: tuple[float, float] | None) -> str:
+    if pair is None:
+        return " " * len(_COLUMNS)
+    plain, accelerated = pair
+    return f"{plain * 1000:10.2f}{accelerated * 1000:13.2f}{plain / accelerated:8.2f}×"

@@ -1,0 +1,49 @@
+"""The benchmark command reports routes and answers truthfully."""
+
+import json
+
+import pytest
+
+from benchmarks import table, tpch
+from benchmarks.__main__ import main
+from benchmarks.measurement import measure
+
+
+@pytest.mark.parametrize("database", tpch.DATABASES)
+def test_runs_a_query_on_the_device_and_records_each_run(database, tmp_path, capsys):
+    path = tmp_path / "runs.json"
+    assert main(["tpch", f"--database={database}", "--scale=0.01", "--queries=Q6", "--runs=2", f"--json={path}"]) == 0
+    (query,) = json.loads(path.read_text())["queries"]
+    assert [(run["route"], run["difference"]) for run in query["runs"]] == [("device", None)] * 3
+    assert "Answers agree: 1 of 1." in capsys.readouterr().out
+
+
+def test_notices_a_different_answer_and_a_failure(make_database):
+    with make_database("duckdb") as one, make_database("duckdb") as other:
+        one.run("CREATE TABLE t AS SELECT 1 AS i")
+        other.run("CREATE TABLE t AS SELECT 2 AS i")
+        texts = ["SELECT i FROM t", "SELECT j FROM t"]
+        differing, failing = [measure(1, [text], one.plain, other.accelerated(strom_mode="auto")) for text in texts]
+    assert "DIFFER" in table.line(differing)
+    assert "failed" in table.line(failing)
+    assert "Answers agree: 0 of 2." in table.summary([differing, failing])
+
+
+@pytest.mark.parametrize("number", tpch.NUMBERS)
+def test_the_seed_decides_the_literals(number):
+    assert tpch.query(number, seed=1) == tpch.query(number, seed=1)
+    assert len({tpch.query(number, seed) for seed in range(10)}) > 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("tpch --queries=20-23", "1-22"),
+        ("tpcds --database=postgresql", "duckdb only"),
+        ("tpch --scale=nan", "positive"),
+    ],
+)
+def test_refuses_bad_options_before_any_work(arguments, message, capsys):
+    with pytest.raises(SystemExit):
+        main(arguments.split())
+    assert message in capsys.readouterr().err
