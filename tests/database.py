@@ -1,6 +1,6 @@
 """A database with a plain and an accelerated engine, and the two assertions that most tests are made of."""
 
-from functools import cached_property
+import os
 from typing import NamedTuple
 
 import sqlalchemy
@@ -16,12 +16,17 @@ class Database:
         self.url = url
         self._options = options
         self._engines = []
+        self._by_schedule = {}
         self.plain = sqlalchemy.create_engine(url)
         self.backend = self.plain.dialect.name  # "duckdb" or "postgresql"
 
-    @cached_property
+    @property
     def engine(self):
-        return self.accelerated(**self._options)
+        """One for each schedule, since an engine keeps the device that it first opened."""
+        schedule = os.environ.get("STROM_SCHEDULE")
+        if schedule not in self._by_schedule:
+            self._by_schedule[schedule] = self.accelerated(**self._options)
+        return self._by_schedule[schedule]
 
     def accelerated(self, **options):
         """Another accelerated engine, disposed of with the database."""
