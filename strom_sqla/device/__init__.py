@@ -10,7 +10,7 @@ from strom_sqla.device.errors import BuildError, DeviceError, NoDeviceError, Out
 from strom_sqla.device.loader import Kernel
 from strom_sqla.device.memory import Buffer
 from strom_sqla.device.programs import Build, ProgramInfo
-from strom_sqla.device.registry import device_info, open_device
+from strom_sqla.device.registry import device_info, open_device, require_candidate
 
 __all__ = [
     "Buffer",
@@ -26,4 +26,5 @@ __all__ = [
     "ProgramInfo",
     "device_info",
     "open_device",
+    "require_candidate",
 ]

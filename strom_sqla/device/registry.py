@@ -24,7 +24,7 @@ from strom_sqla.errors import Declined
 _PROGRAM_CACHE_LIMIT = 512 << 20
 _ADVICE = (
     "Install your GPU's OpenCL driver, or PoCL to run on the CPU: "
-    "`apt install pocl-opencl-icd` or `conda install -c conda-forge pocl`."
+    "`apt install pocl-opencl-icd` or `conda install -c conda-forge pocl binutils`."
 )
 
 
@@ -53,12 +53,23 @@ def open_device(choice: DeviceChoice) -> Device:
                 if choice.memory_limit is not None:
                     device.memory.restrict(choice, choice.memory_limit)
                 return device
-        verdicts = [
-            f" {info.name} ({info.type} {info.index} of platform {info.platform_index}, {info.platform}): "
-            + (_fault(info, settings) or "" if info.fits(choice) else "The options rule it out.")
-            for info in _devices()
-        ]
-    raise NoDeviceError(f"No OpenCL device is usable.{''.join(verdicts)} {_ADVICE}")
+        raise _no_device()
+
+
+def require_candidate(choice: DeviceChoice) -> None:
+    """Raises NoDeviceError if it is plain, without opening a device, that `open_device` would."""
+    _require_own_drivers()
+    if not any(info.fits(choice) and info.usable and info not in _failures for info in _devices()):
+        raise _no_device()
+
+
+def _no_device() -> NoDeviceError:
+    verdicts = [
+        f" {info.name} ({info.type} {info.index} of platform {info.platform_index}, {info.platform}): "
+        + (info.reason or _failures.get(info) or "The options rule it out.")
+        for info in _devices()
+    ]
+    return NoDeviceError(f"No OpenCL device is usable.{''.join(verdicts)} {_ADVICE}")
 
 
 def device_info() -> list[DeviceInfo]:
@@ -104,7 +115,7 @@ def _fault(info: DeviceInfo, settings: _Settings) -> str | None:
             probe.probe(Device(hardware, Schedule.GPU, programs), build.kernel())
             _hardware[info] = hardware
         except (cl.Error, DeviceError, Declined) as error:
-            _failures[info] = f"It failed the probe kernel: {str(error).strip()}"
+            _failures[info] = f"It failed the probe kernel: {str(error).strip().rstrip('.')}."
     return info.reason or _failures.get(info)
 
 

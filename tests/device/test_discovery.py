@@ -9,7 +9,15 @@ from types import SimpleNamespace
 import pytest
 
 from strom_sqla.codegen.target import Schedule
-from strom_sqla.device import DeviceChoice, DeviceError, NoDeviceError, device_info, open_device, probe
+from strom_sqla.device import (
+    DeviceChoice,
+    DeviceError,
+    NoDeviceError,
+    device_info,
+    open_device,
+    probe,
+    require_candidate,
+)
 from strom_sqla.device.discovery import describe
 from strom_sqla.kernels import library_source
 
@@ -99,9 +107,11 @@ def test_both_schedules_share_one_queue_and_memory(monkeypatch):
     assert cpu.lock is gpu.lock
 
 
-def test_a_choice_that_nothing_fits_lists_the_devices():
+@pytest.mark.parametrize("attempt", [open_device, require_candidate])
+def test_a_choice_that_nothing_fits_lists_the_devices(attempt):
+    attempt(DeviceChoice())
     with pytest.raises(NoDeviceError, match="options rule it out") as caught:
-        open_device(DeviceChoice(devices=("no such device",)))
+        attempt(DeviceChoice(devices=("no such device",)))
     assert device_info()[0].name in str(caught.value)
 
 
