@@ -1,7 +1,7 @@
 """Moves bytes between the host and a device through pinned memory, which is several times faster than pageable."""
 
 import threading
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,8 +18,7 @@ _MOST_PENDING_WRITES = 256
 def as_bytes(data: Any) -> Bytes:
     if isinstance(data, np.ndarray):
         data = np.ascontiguousarray(data).reshape(-1).view(np.uint8)
-    content: Bytes = np.frombuffer(data, np.uint8)
-    return content
+    return cast(Bytes, np.frombuffer(data, np.uint8))
 
 
 def _pinned(queue: Any) -> Bytes:
