@@ -18,14 +18,13 @@ _MOST_PENDING_WRITES = 256
 def as_bytes(data: Any) -> Bytes:
     if isinstance(data, np.ndarray):
         data = np.ascontiguousarray(data).reshape(-1).view(np.uint8)
-    return cast(Bytes, np.frombuffer(data, np.uint8))
+    return np.frombuffer(data, np.uint8)
 
 
 def _pinned(queue: Any) -> Bytes:
     buffer = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, STAGE_BYTES)
-    array: Bytes
     array, _ = cl.enqueue_map_buffer(queue, buffer, cl.map_flags.READ | cl.map_flags.WRITE, 0, STAGE_BYTES, np.uint8)
-    return array
+    return cast(Bytes, array)
 
 
 class Transfers:
