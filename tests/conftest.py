@@ -10,6 +10,7 @@ pytest.register_assert_rewrite("tests.database")
 from strom_sqla import router  # noqa: E402
 from tests.database import Database  # noqa: E402
 from tests.postgres_server import PostgresServer  # noqa: E402
+from tests.sales import create_sales  # noqa: E402
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -81,3 +82,10 @@ def duckdb_database(make_database):
 def postgres_database(make_database):
     with make_database("postgresql") as made:
         yield made
+
+
+@pytest.fixture(scope="module", params=["duckdb", "postgresql", "psycopg2"])
+def shop(request, make_database):
+    """A database with the table `sales`, through each driver. The module's tests share it, so none may change it."""
+    with make_database(request.param) as made:
+        yield create_sales(made)

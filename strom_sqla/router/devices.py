@@ -1,25 +1,43 @@
 """An engine's device, opened at first need."""
 
 import warnings
+from collections.abc import Callable
+from typing import TypeVar
 
-from strom_sqla import device
+from strom_sqla.device import Device, DeviceChoice, NoDeviceError, open_device, require_candidate
 from strom_sqla.errors import Declined
 from strom_sqla.options import Options
 
+Found = TypeVar("Found")
+
 
 class ChosenDevice:
+    """Where there is no device, its methods raise Declined, and the first to find that out warns."""
+
     def __init__(self, options: Options) -> None:
         self._options = options
-        self._choice: device.DeviceChoice | None = None  # its memory limit holds while it is kept
-        self._device: device.Device | None = None
+        self._choice: DeviceChoice | None = None  # Its memory limit holds for as long as it is kept.
+        self._device: Device | None = None
+        self._has_candidate = False
         self._absence: str | None = None
 
-    def open(self) -> device.Device:
-        """Raises Declined where there is none, and warns the first time."""
-        self.decline_if_absent()
-        if self._device is None:
+    def require_candidate(self) -> None:
+        """Opens nothing, so that an engine with only small tables takes no device memory."""
+        if not self._has_candidate:
+            self._seek(require_candidate)
+            self._has_candidate = True
+
+    def open(self) -> Device:
+        device = self._device = self._device or self._seek(open_device)
+        return device
+
+    def release(self) -> None:
+        self._device = self._choice = None
+
+    def _seek(self, seek: Callable[[DeviceChoice], Found]) -> Found:
+        if self._absence is None:
             options = self._options
-            self._choice = device.DeviceChoice(
+            choice = self._choice = self._choice or DeviceChoice(
                 platform=options.platform,
                 devices=options.devices,
                 device_types=options.device_types,
@@ -28,16 +46,8 @@ class ChosenDevice:
                 memory_limit=options.memory_limit,
             )
             try:
-                self._device = device.open_device(self._choice)
-            except device.NoDeviceError as error:
-                self._absence = str(error)
+                return seek(choice)
+            except NoDeviceError as error:
+                self._absence, self._has_candidate = str(error), False
                 warnings.warn(f"strom_sqla sends every statement to the database. {error}", stacklevel=2)
-                raise Declined(self._absence) from None
-        return self._device
-
-    def decline_if_absent(self) -> None:
-        if self._absence is not None:
-            raise Declined(self._absence)
-
-    def release(self) -> None:
-        self._device = self._choice = None
+        raise Declined(self._absence)

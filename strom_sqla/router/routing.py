@@ -74,7 +74,7 @@ class Router:
             raise _Exempt("The statement reads none of the user's tables.")
         if statement.reasons or request.obstacle:
             raise Declined(*statement.reasons, *filter(None, [request.obstacle]))
-        self.device.decline_if_absent()
+        self.device.require_candidate()
         return statement, shape
 
     def stage(

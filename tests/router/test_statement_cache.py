@@ -1,0 +1,82 @@
+"""What is remembered of a statement, and when it is forgotten."""
+
+import pytest
+
+from strom_sqla import sql
+from strom_sqla.execution import PreparedPlan
+from strom_sqla.router.recent import Recent
+from tests.database import Failure, assert_declined, assert_same
+from tests.sales import TOTALS, UNSUPPORTED, create_sales
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """Returns a list that grows with each call of the function named."""
+
+    def count(owner, name):
+        made, function = [], getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *arguments: made.append(name) or function(*arguments))
+        return made
+
+    return count
+
+
+def test_new_literals_and_new_engines_reuse_the_plan(database, calls):
+    create_sales(database)
+    binds, preparations = calls(sql, "bind"), calls(PreparedPlan, "__init__")
+    for limit in (3, 17, 29):
+        with database.accelerated().connect() as connection:
+            assert assert_same(connection, f"SELECT count(*) FROM sales WHERE id < {limit}") == [(limit,)]
+    assert (len(binds), len(preparations)) == (1, 1)
+
+
+def test_names_and_types_follow_the_literals(shop):
+    for factor in ("2", "3", "1.5", "1.25", "2"):
+        assert_same(shop, f"SELECT sum(price * {factor}) FROM sales")
+    for region in ("north", "south"):
+        assert_same(shop, f"SELECT count(CASE WHEN region = '{region}' THEN id END) FROM sales")
+
+
+@pytest.mark.parametrize("mode", ["auto", "always"])
+def test_a_refusal_is_remembered(database, calls, mode):
+    binds = calls(sql, "bind")
+    with create_sales(database).accelerated(strom_mode=mode).connect() as connection:
+        for _ in range(2):
+            assert_declined(connection, UNSUPPORTED, "random")
+    assert len(binds) == 1
+
+
+def test_a_refusal_ends_when_the_catalog_changes(database):
+    query = "SELECT count(a) FROM t"
+    assert isinstance(assert_same(database, query), Failure)
+    database.run("CREATE TABLE t AS SELECT ARRAY[1] AS a")
+    assert_declined(database, query, "type")
+    database.run("DROP TABLE t", "CREATE TABLE t AS SELECT 1 AS a")
+    assert assert_same(database, query) == [(1,)]
+
+
+def test_a_plan_ends_when_its_table_changes(database):
+    assert_same(create_sales(database), TOTALS)
+    database.run("ALTER TABLE sales ALTER price TYPE NUMERIC(12, 4)")
+    assert {row[1].as_tuple().exponent for row in assert_same(database, TOTALS)} == {-4}
+
+
+def test_a_fault_is_remembered_for_its_values_and_its_version(database, calls):
+    create_sales(database)
+    runs = calls(PreparedPlan, "run")
+    query = "SELECT max(quantity * {}) FROM sales"
+    for _ in range(2):
+        assert isinstance(assert_same(database, query.format(2_000_000_000)), Failure)
+    assert len(runs) == 1
+    assert assert_same(database, query.format(100_000)) == [(600_000,)]
+    database.run("DELETE FROM sales WHERE quantity > 1")
+    assert assert_same(database, query.format(2_000_000_000)) == [(2_000_000_000,)]
+
+
+def test_the_least_recently_used_entry_goes_first():
+    recent = Recent(2)
+    recent.put("a", 1)
+    recent.put("b", 2)
+    recent.get("a")
+    recent.put("c", 3)
+    assert [recent.get(key) for key in "abc"] == [1, None, 3]
