@@ -1,0 +1,107 @@
+"""Collects a statement's launches, parameter words and counters as they are generated."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from strom_sqla.codegen import tuning
+from strom_sqla.codegen.program import (
+    FIRST_COUNTER,
+    PARAMETER_HEAP,
+    SCRATCH_HEAP,
+    TEXT_LENGTH_BITS,
+    TEXT_OFFSET_BITS,
+    TEXT_REFERENCE_BITS,
+    BufferName,
+    Builtin,
+    Capacity,
+    Launch,
+    OperatorCounts,
+    Output,
+    Program,
+    Size,
+    Unit,
+    Word,
+    WorkBuffer,
+    power_of_two,
+)
+from strom_sqla.codegen.target import Schedule, Target
+from strom_sqla.errors import Declined
+
+_MOST_HEAPS = 2 ** (TEXT_REFERENCE_BITS - TEXT_OFFSET_BITS - TEXT_LENGTH_BITS)
+_GPU_GROUP_SIZE = 256
+_GROUPS_PER_UNIT = 8
+_CPU_ROWS_PER_ITEM = 4096
+MOST_ROWS = 2**31  # in any buffer, so that a position and a flag fit 32 bits
+
+
+class ProgramBuilder:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.tuning = tuning.CURRENT
+        self.on_gpu = target.schedule is Schedule.GPU
+        self.group_size = min(_GPU_GROUP_SIZE, target.max_group_size) if self.on_gpu else 1
+        self.most_work_items = target.compute_units * _GROUPS_PER_UNIT * self.group_size
+        self.operators: list[OperatorCounts] = []
+        self._launches: list[Launch] = []
+        self._words: list[Word] = []
+        self._capacities: list[Capacity] = []
+        self._status_words = FIRST_COUNTER
+        self._heaps: dict[BufferName, int] = {Builtin.SCRATCH: SCRATCH_HEAP, Builtin.PARAMETERS: PARAMETER_HEAP}
+        self.scratch_capacity = self.text_capacity()
+
+    def counter(self) -> int:
+        self._status_words += 1
+        return self._status_words - 1
+
+    def capacity(self, unit: Unit, expected: float, most: int) -> Capacity:
+        limit = power_of_two(most)
+        initial = min(max(power_of_two(expected), self.tuning.least_capacity), self.tuning.most_initial_capacity, limit)
+        self._capacities.append(capacity := Capacity(unit, initial, limit, self.counter()))
+        return capacity
+
+    def text_capacity(self) -> Capacity:
+        return self.capacity(Unit.BYTES, 2**16, 2**TEXT_OFFSET_BITS)
+
+    def heap_number(self, heap: BufferName) -> int:
+        number = self._heaps.setdefault(heap, len(self._heaps))
+        if number >= _MOST_HEAPS:
+            raise Declined(f"The statement reads the text of more than {_MOST_HEAPS - 2} columns.")
+        return number
+
+    def launch(
+        self,
+        source: str,
+        libraries: Sequence[str],
+        buffers: Sequence[BufferName],
+        words: Sequence[Word],
+        size: Size,
+        *,
+        tile: int = 1,
+        needed_above: int = -1,
+        fills: Sequence[Capacity] = (),
+    ) -> None:
+        """Adds a launch over `size` items, which the GPU schedule takes `tile` at a time."""
+        per_item = tile if self.on_gpu else _CPU_ROWS_PER_ITEM
+        block = len(self._words)
+        self._words.extend(words or [0])
+        self._launches.append(
+            Launch(source, tuple(libraries), tuple(buffers), block, size, per_item, needed_above, tuple(fills))
+        )
+
+    def finish(self, output: Output) -> Program:
+        return Program(
+            tuple(self._launches),
+            tuple(self._words),
+            self._status_words,
+            tuple(self._capacities),
+            WorkBuffer(self.scratch_capacity, 1),
+            output,
+            tuple(self.operators),
+            self.group_size,
+            self.most_work_items,
+        )
+
+
+def largest(size: Size) -> int:
+    return size if isinstance(size, int) else size.limit

@@ -1,0 +1,195 @@
+"""Joins: the sink that builds a join table, and the step that probes it.
+
+A match is a position in the build side's source, so that source's own columns are loaded only for rows that match.
+Only what the build pipeline computes or joins in is stored, as a payload at the same position.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from strom_sqla.codegen.faults import Fault
+from strom_sqla.codegen.forms import Value, boolean, common_form
+from strom_sqla.codegen.join_indexes import AllRows, Candidates, DirectIndex, HashIndex, JoinIndex, Key
+from strom_sqla.codegen.kernel import ROW
+from strom_sqla.codegen.layout import Layout
+from strom_sqla.codegen.range_index import range_index
+from strom_sqla.codegen.relations import Reader, packed_readers, row_buffer, store_row
+from strom_sqla.codegen.row_sink import materialize
+from strom_sqla.codegen.streams import Row, Stream
+from strom_sqla.plan.expressions import Column, Comparator, Comparison, Expression, columns_of
+from strom_sqla.plan.facts import Facts
+from strom_sqla.plan.nodes import Join, JoinKind
+
+_ALWAYS_DIRECT = 2**16
+_DIRECT_SLOTS_PER_ROW = 32  # of either side's source
+_SHARE_OF_MEMORY = 16  # a direct array takes at most one part in this many
+_LONGEST_DIRECT_CHAIN = 8  # on average, where other keys are left to compare
+_TESTS_ONLY = (JoinKind.SEMI, JoinKind.ANTI, JoinKind.MARK)
+
+
+@dataclass(frozen=True, slots=True)
+class _Table:
+    index: JoinIndex
+    columns: Mapping[Column, Reader]
+    conditions: Sequence[Expression]  # what a candidate has yet to meet
+
+
+def join(probe: Stream, build: Stream, node: Join, wanted: Sequence[Column], facts: Facts) -> Stream:
+    """`wanted` are the build side's columns that are read above the join."""
+    build, keys, conditions = _find_keys(probe, build, node)
+    key_columns = [key.build for key in keys.values()]
+    unique = facts.is_unique(node.right, tuple(c for c in key_columns if c in node.right.outputs))
+    read = [column for column in columns_of(*conditions) if column in build.forms and column not in probe.forms]
+    needed = list(dict.fromkeys([*wanted, *read]))
+    most_matches = 1 if unique or node.kind not in (JoinKind.INNER, JoinKind.LEFT) else max(build.most, 1)
+
+    if not keys:
+        build, index = range_index(probe, build, conditions, needed) or _all_rows(build, needed)
+        table = _Table(index, {column: build.stored[column] for column in needed}, conditions)
+    else:
+        table = _keyed_table(
+            probe, materialize(build, needed) if build.expands else build, node, keys, conditions, wanted, facts
+        )
+
+    outer = node.kind in (JoinKind.LEFT, JoinKind.SINGLE)
+    forms = {column: table.columns[column].form.or_null(outer) for column in wanted}
+    if node.mark is not None:
+        forms[node.mark] = boolean("").form
+    step = partial(_probe, table, node, wanted, most_matches > 1)
+    joined = probe.thinned(step, facts.rows(node))
+    drops = probe.drops or node.kind in (JoinKind.INNER, JoinKind.SEMI, JoinKind.ANTI)
+    expands = probe.expands or most_matches > 1
+    return replace(joined, forms={**probe.forms, **forms}, most=probe.most * most_matches, drops=drops, expands=expands)
+
+
+def _find_keys(probe: Stream, build: Stream, node: Join) -> tuple[Stream, dict[Expression, Key], list[Expression]]:
+    """Gives the build side of each equality a column. Returns the keys by their condition, and all the conditions."""
+    keys: dict[Expression, Key] = {}
+    conditions: list[Expression] = []
+    left, right = set(node.left.outputs), set(node.right.outputs)
+    for condition in node.conditions:
+        if isinstance(condition, Comparison) and condition.comparator in (Comparator.EQUAL, Comparator.NOT_DISTINCT):
+            for mine, theirs in ((condition.left, condition.right), (condition.right, condition.left)):
+                mine_reads, theirs_read = set(columns_of(mine)), set(columns_of(theirs))
+                if mine_reads and theirs_read and mine_reads <= left and theirs_read <= right:
+                    build, (column,) = build.name([theirs])
+                    forms = [probe.form(mine), build.forms[column]]
+                    null_matches = condition.comparator is Comparator.NOT_DISTINCT and all(f.nullable for f in forms)
+                    condition = Comparison(condition.comparator, mine, column)
+                    keys[condition] = Key(mine, column, common_form(forms, mine.type, keep_scales=False), null_matches)
+                    break
+        conditions.append(condition)
+    return build, keys, [*keys, *(condition for condition in conditions if condition not in keys)]
+
+
+def _all_rows(build: Stream, needed: Sequence[Column]) -> tuple[Stream, JoinIndex]:
+    build = materialize(build, needed)
+    assert build.source.count is not None
+    return build, AllRows(build.source.count)
+
+
+def _keyed_table(
+    probe: Stream,
+    build: Stream,
+    node: Join,
+    keys: Mapping[Expression, Key],
+    conditions: Sequence[Expression],
+    wanted: Sequence[Column],
+    facts: Facts,
+) -> _Table:
+    direct = _direct_key(probe, build, node, keys, facts)
+    conditions = [condition for condition in conditions if condition is not direct]
+    read = [column for column in columns_of(*conditions) if column not in probe.forms]
+    needed = list(dict.fromkeys([*wanted, *read]))
+    index: DirectIndex | HashIndex
+    if direct is None:
+        index = HashIndex(build, list(keys.values()))
+    else:
+        column = keys[direct].build
+        unique = column in node.right.outputs and facts.is_unique(node.right, (column,))
+        presence_is_enough = node.kind in _TESTS_ONLY and not conditions
+        index = DirectIndex(build, keys[direct], not unique and not presence_is_enough, bool(needed))
+
+    columns = {column: build.stored[column] for column in needed if column in build.stored}
+    payload = [column for column in needed if column not in columns]
+    if payload or isinstance(index, HashIndex) or index.needs_building:
+        row = build.open()
+        index.insert(row)
+        if payload:
+            layout = Layout([build.forms[column] for column in payload])
+            rows = row_buffer(build.source.size, layout.words)
+            store_row(row.kernel, rows, ROW, layout.pack(row.kernel, [row.value(column) for column in payload]))
+            columns.update(zip(payload, packed_readers(rows, layout), strict=True))
+        row.kernel.launch()
+    return _Table(index, columns, conditions)
+
+
+def _direct_key(
+    probe: Stream, build: Stream, node: Join, keys: Mapping[Expression, Key], facts: Facts
+) -> Expression | None:
+    """The condition whose key can address an array, and tells the rows apart well enough by itself."""
+    program = build.program
+    if not program.tuning.direct_addressing:
+        return None
+    rows = max(size if isinstance(size, int) else size.initial for size in (build.source.size, probe.source.size))
+    room = min(program.target.max_allocation, program.target.memory // _SHARE_OF_MEMORY) // 4
+    most = min(max(_ALWAYS_DIRECT, rows * _DIRECT_SLOTS_PER_ROW), room, 2**31)
+    chains = {}
+    for condition, key in keys.items():
+        form = build.forms[key.build]
+        if key.form.is_narrow and form.scale == key.form.scale and form.span <= most and not key.null_matches:
+            known = key.build in node.right.outputs
+            chains[condition] = build.estimate / max(facts.groups(node.right, (key.build,)) if known else 1, 1)
+    best = min(chains, key=chains.__getitem__, default=None)
+    return best if best is not None and (len(keys) == 1 or chains[best] <= _LONGEST_DIRECT_CHAIN) else None
+
+
+def _probe(table: _Table, node: Join, wanted: Sequence[Column], repeats: bool, row: Row) -> None:
+    kernel, code, kind = row.kernel, row.kernel.code, node.kind
+    candidates = table.index.search(row)
+    following = kernel.variable("uint", candidates.first, "next")
+    if repeats:
+        first = kernel.name("first")
+        kernel.open_loop(f"for (bool {first} = true; {first} || {following}; {first} = false)")
+    entry = _next_match(table, candidates, following, row)
+    if kind is JoinKind.SINGLE and candidates.after is not None:
+        kernel.fail_if(f"{_next_match(table, candidates, following, row)} != 0", Fault.TOO_MANY_ROWS)
+
+    if kind in (JoinKind.INNER, JoinKind.SEMI):
+        code.add(f"if (!{entry}) continue;")
+        row.read_from({column: table.columns[column] for column in wanted}, f"({entry} - 1)")
+    elif kind is JoinKind.ANTI:
+        code.add(f"if ({entry}) continue;")
+    elif node.mark is not None:
+        row.define(node.mark, lambda _: boolean(f"({entry} != 0)"))
+    else:
+        if repeats:
+            code.add(f"if (!{entry} && !{first}) continue;")
+        for column in wanted:
+            row.define(column, partial(_read_or_null, table.columns[column], entry))
+
+
+def _next_match(table: _Table, candidates: Candidates, following: str, row: Row) -> str:
+    """Advances `following` past the next match. Returns that match's position plus one, or 0."""
+    kernel, code = row.kernel, row.kernel.code
+    if candidates.after is None and not table.conditions:
+        match = kernel.let("uint", following, "match")
+        code.add(f"{following} = 0;")
+        return match
+    match = kernel.variable("uint", "0", "match")
+    with code.block(f"while ({following})"):
+        position = kernel.let("uint", f"{following} - 1", "position")
+        code.add(f"{following} = {candidates.after(position) if candidates.after else 0};")
+        pair = row.nested()
+        pair.read_from(table.columns, position)
+        for condition in table.conditions:
+            pair.require(condition, "join_condition")
+        code.add(f"{match} = {position} + 1;", "break;")
+    return match
+
+
+def _read_or_null(reader: Reader, match: str, row: Row) -> Value:
+    return reader.read_if(row.kernel, f"({match} - 1)", match)

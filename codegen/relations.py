@@ -1,0 +1,128 @@
+"""Rows that a kernel can read by position: a resident table, or what an earlier kernel left."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from strom_sqla.codegen import numbers
+from strom_sqla.codegen.conversions import stored_text
+from strom_sqla.codegen.forms import Coding, Form, Value, varying
+from strom_sqla.codegen.kernel import Kernel
+from strom_sqla.codegen.layout import Layout
+from strom_sqla.codegen.program import ColumnBuffer, Count, Size, WorkBuffer
+from strom_sqla.plan.expressions import Column
+from strom_sqla.plan.nodes import Scan
+from strom_sqla.plan.statistics import ColumnProfile, Encoding, Part, TableProfile
+from strom_sqla.plan.types import Kind
+
+_UNSIGNED = {1: "uchar", 2: "ushort", 4: "uint", 8: "ulong"}
+
+
+@dataclass(frozen=True, slots=True)
+class Reader:
+    form: Form
+    read: Callable[[Kernel, str], Value]  # at a position
+    counts_rows: bool = False  # its value is `form.low` plus the position
+
+    def read_if(self, kernel: Kernel, index: str, condition: str) -> Value:
+        """NULL, and no read, unless the condition holds."""
+        code, null = kernel.variable(self.form.ctype.value, self.form.zero), kernel.variable("bool", "true", "null")
+        with kernel.code.block(f"if ({condition})"):
+            value = self.read(kernel, index)
+            kernel.code.add(f"{code} = {value.code};", f"{null} = {value.null};")
+        return Value(self.form.or_null(), code, null)
+
+    def through(self, position: Callable[[Kernel, str], str]) -> Reader:
+        return Reader(self.form, lambda kernel, index: self.read(kernel, position(kernel, index)))
+
+
+@dataclass(frozen=True, slots=True)
+class Relation:
+    size: Size
+    count: Count | None  # of the positions in use; None for all
+    columns: Mapping[Column, Reader]
+    tiled: bool = False  # whether its buffers are columns that can be loaded a tile at a time
+
+
+def table_relation(scan: Scan, profile: TableProfile) -> Relation:
+    columns = {
+        column: _column_reader(column, profile.columns[position], partial(ColumnBuffer, scan.table, position), profile)
+        for column, position in zip(scan.outputs, scan.positions, strict=True)
+    }
+    return Relation(profile.rows, Count(profile.rows), columns, tiled=True)
+
+
+def _column_reader(
+    column: Column, profile: ColumnProfile, part: Callable[[Part], ColumnBuffer], table: TableProfile
+) -> Reader:
+    type, encoding = column.type, profile.encoding
+    stored = Form(type, profile.nulls > 0, profile.minimum, profile.maximum, profile.scale)
+    if encoding is Encoding.TEXT:
+        stored = Form(type, stored.nullable, heaps=(part(Part.BYTES),))
+    elif profile.dictionary is not None:
+        coding = Coding(profile.dictionary, type.collation, part(Part.OFFSETS), part(Part.BYTES))
+        stored = Form(type, stored.nullable, 0, max(len(profile.dictionary.values) - 1, 0), coding=coding)
+    form = varying(type, stored.nullable, stored.scale) if profile.scales_vary else stored
+
+    def code(kernel: Kernel, index: str) -> str:
+        values = part(Part.VALUES)
+        match encoding:
+            case Encoding.INTEGER:
+                offset = kernel.load(values, _UNSIGNED[profile.width], index)
+                return f"{offset} + (ulong){kernel.word(profile.minimum)}"
+            case Encoding.CODED:
+                return kernel.load(values, _UNSIGNED[profile.width], index)
+            case Encoding.FLOAT:
+                return kernel.load(values, stored.ctype.value, index)
+            case Encoding.TEXT:
+                return stored_text(kernel, part(Part.OFFSETS), part(Part.BYTES), index)
+            case Encoding.WIDE:
+                pair = kernel.let("long2", f"{kernel.reads(values, 'long2', 'column')}[{index}]")
+                if type.kind is Kind.INTERVAL:
+                    return f"(interval){{{pair}.x, (int){pair}.y, (int)({pair}.y >> 32)}}"
+                return f"{pair}.x" if stored.is_narrow else f"(numeric){{{{{pair}.x, {pair}.y}}, {stored.scale}}}"
+
+    def read(kernel: Kernel, index: str) -> Value:
+        null = "false"
+        if stored.nullable:
+            null = kernel.let(
+                "bool", f"!bit_is_set({kernel.reads(part(Part.VALIDITY), 'uint', 'valid')}, {index})", "null"
+            )
+        value = kernel.value(stored, code(kernel, index), null)
+        if not profile.scales_vary:
+            return value
+        scale = kernel.load(part(Part.SCALES), "uchar", index)
+        shown = f"numeric_rescale(cx, {numbers.as_numeric(kernel, value)}, {scale})"
+        return numbers.from_numeric(kernel, form, shown, null)
+
+    in_order = encoding is Encoding.INTEGER and profile.unique and profile.ascending and not profile.scales_vary
+    return Reader(form, read, counts_rows=in_order and stored.span == table.rows)
+
+
+def packed_readers(buffer: WorkBuffer, layout: Layout, first_word: int = 0) -> list[Reader]:
+    """Readers for a buffer of rows in which `layout` starts at `first_word`."""
+
+    def read(position: int, kernel: Kernel, index: str) -> Value:
+        return layout.unpack(kernel, position, lambda word: row_word(kernel, buffer, index, first_word + word))
+
+    return [Reader(form, partial(read, position)) for position, form in enumerate(layout.forms)]
+
+
+def row_word(kernel: Kernel, buffer: WorkBuffer, index: str, word: int) -> str:
+    return f"{kernel.reads(buffer, 'ulong', 'rows')}[(ulong){index} * {buffer.item_bytes // 8} + {word}]"
+
+
+def row_buffer(size: Size, words: int, zeroed: bool = False) -> WorkBuffer:
+    return WorkBuffer(size, 8 * max(words, 1), zeroed)
+
+
+def store_row(kernel: Kernel, buffer: WorkBuffer, index: str, words: Sequence[str]) -> None:
+    rows = kernel.writes(buffer, "ulong", "output")
+    for number, word in enumerate(words):
+        kernel.code.add(f"{rows}[(ulong){index} * {buffer.item_bytes // 8} + {number}] = {word};")
+
+
+def renamed(relation: Relation, old: Sequence[Column], new: Sequence[Column]) -> Relation:
+    return replace(relation, columns={to: relation.columns[of] for of, to in zip(old, new, strict=True)})

@@ -1,0 +1,132 @@
+"""Sorts and top-k: rows are written behind their keys, and `kernels/sort.cl` orders their positions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from strom_sqla.codegen.builder import MOST_ROWS, largest
+from strom_sqla.codegen.comparisons import codes_ascend, in_byte_order, key_of
+from strom_sqla.codegen.forms import CType, Value, boolean
+from strom_sqla.codegen.kernel import Kernel
+from strom_sqla.codegen.layout import Layout
+from strom_sqla.codegen.program import Builtin, WorkBuffer
+from strom_sqla.codegen.relations import Relation, packed_readers
+from strom_sqla.codegen.row_sink import Written, copied, write_rows
+from strom_sqla.codegen.streams import Row, Stream
+from strom_sqla.errors import Declined
+from strom_sqla.plan.expressions import Column
+from strom_sqla.plan.nodes import SortKey
+
+_MOST_KEY_WORDS = 63
+_ENTRY_BYTES = 16
+# How many runs a pass merges: first of single rows, then while runs are short or cut short, then for the rest.
+_GPU_FAN_INS = (32, 8, 4)
+_CPU_FAN_INS = (4, 2, 2)
+_SHORT_RUN = 4096
+
+
+@dataclass(frozen=True, slots=True)
+class Sorted:
+    stream: Stream  # positional, in order
+    rows: WorkBuffer
+    entries: WorkBuffer
+    half_word: int  # the counter that says which half of `entries` holds the order
+    key_ends: tuple[int, ...]  # for each group of keys, the number of key words up to its end
+    text_words: int
+
+    def order(self, kernel: Kernel) -> str:
+        """A pointer to the entries in order."""
+        entries = kernel.reads(self.entries, "ulong2", "entries")
+        return kernel.once(
+            f"{entries.removeprefix('in->')}_in_order",
+            "global const ulong2 *",
+            lambda: f"{entries} + {kernel.counter(self.half_word)} * {kernel.word(self.entries.size)}",
+        )
+
+
+def sort(
+    stream: Stream, key_groups: Sequence[Sequence[SortKey]], columns: Sequence[Column], keep: int | None = None
+) -> Sorted:
+    """Orders by all the keys in turn. Each group of them starts a new word. Only the first `keep` rows are ordered."""
+    columns = list(dict.fromkeys(columns))
+    layout = Layout([stream.forms[column] for column in columns])
+    keys = _KeyWords()
+
+    def encode(_: int, row: Row) -> list[str]:
+        for group in key_groups:
+            keys.add(row, group)
+        keys.words = keys.words or ["0"]
+        return keys.words + layout.pack(row.kernel, [row.value(column) for column in columns])
+
+    written = write_rows([stream], encode)
+    program = stream.program
+    entries, half_word = WorkBuffer(written.size, 2 * _ENTRY_BYTES), program.counter()
+    keep = MOST_ROWS if keep is None else min(max(keep, 1), MOST_ROWS)
+    _launch_passes(stream, written, keys, entries, half_word, keep)
+
+    def position(kernel: Kernel, index: str) -> str:
+        return kernel.let("uint", f"{result.order(kernel)}[{index}].y", "position")
+
+    readers = [reader.through(position) for reader in packed_readers(written.rows, layout, len(keys.words))]
+    relation = Relation(written.size, written.count, dict(zip(columns, readers, strict=True)))
+    ordered = Stream.over(program, relation, stream.estimate)
+    result = Sorted(ordered, written.rows, entries, half_word, tuple(keys.ends), keys.text)
+    return result
+
+
+class _KeyWords:
+    """Words that compare, as unsigned numbers, in the order of the keys. Text is compared through its reference."""
+
+    def __init__(self) -> None:
+        self.words: list[str] = []
+        self.ends: list[int] = []
+        self.text = 0
+        self.descending_text = 0
+
+    def add(self, row: Row, keys: Sequence[SortKey]) -> None:
+        parts = [(part, descending) for key in keys for part, descending in _parts(row, key)]
+        layout = Layout([part.form for part, _ in parts])
+        inverted = [0] * layout.words
+        for fields, (part, descending) in zip(layout.fields, parts, strict=True):
+            for (field,) in fields:
+                if part.form.ctype is CType.TEXT:
+                    self.text |= 1 << len(self.words) + field.word
+                    self.descending_text |= descending << len(self.words) + field.word
+                elif descending:
+                    inverted[field.word] |= field.mask << field.shift
+        words = layout.pack(row.kernel, [part for part, _ in parts])
+        self.words += [f"({word}) ^ {mask:#x}UL" if mask else word for word, mask in zip(words, inverted, strict=True)]
+        self.ends.append(len(self.words))
+        if len(self.words) > _MOST_KEY_WORDS:
+            raise Declined(f"The keys of a sort take more than {_MOST_KEY_WORDS * 8} bytes.")
+
+
+def _parts(row: Row, key: SortKey) -> list[tuple[Value, bool]]:
+    """Values that are never NULL, each with whether it descends."""
+    kernel, value = row.kernel, row.value(key.expression, "sort_key")
+    if value.form.is_text and not codes_ascend(value.form):
+        # The fixed kernel reads one heap.
+        kernel.use_scratch()
+        value = copied(row, in_byte_order(kernel, value), "cx")
+    parts = [(boolean(value.null), key.nulls_first)] if value.form.nullable else []
+    for part in key_of(kernel, value):
+        form = replace(part.form, nullable=False)
+        parts.append((kernel.value(form, part.unless_null(part.code, form.zero)), key.descending))
+    return parts
+
+
+def _launch_passes(
+    stream: Stream, written: Written, keys: _KeyWords, entries: WorkBuffer, half_word: int, keep: int
+) -> None:
+    program, count = stream.program, written.count
+    first, short, long = _GPU_FAN_INS if program.on_gpu else _CPU_FAN_INS
+    order = [written.rows.item_bytes // 8, len(keys.words), keys.text, keys.descending_text]
+    sizes = [count.counter or 0, count.skip, count.most, written.size, half_word, keep]
+    run, half = 1, 0
+    while run == 1 or run < min(largest(written.size), count.most):
+        fan_in = first if run == 1 else short if min(run, keep) < _SHORT_RUN else long
+        words = [*order, *sizes, run, fan_in, half, int(not program.on_gpu)]
+        buffers = (written.rows, entries, Builtin.SCRATCH)
+        program.launch("", ["sort"], buffers, words, written.size, needed_above=run if run > 1 else -1)
+        run, half = run * fan_in, 1 - half

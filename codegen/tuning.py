@@ -1,0 +1,19 @@
+"""The thresholds that choose between algorithms. None of them changes an answer, and tests run with hostile ones."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Tuning:
+    # Bounds on the first size of a buffer that can grow, in its items.
+    least_capacity: int = 1024
+    most_initial_capacity: int = 2**28
+    direct_addressing: bool = True  # joins and groups may use an array over the key's range instead of a hash table
+    hash_mask: int = 2**64 - 1  # the bits of a hash that count
+    probe_limit: int = 256  # slots tried before a hash table counts as full
+    # An expression over one dictionary column is computed once per value if there are this many rows for each.
+    rows_per_lookup_entry: int = 16
+    least_lookup_rows: int = 50_000
+
+
+CURRENT = Tuning()

@@ -1,0 +1,6 @@
+"""Runs a generated program on a device, and decodes its result."""
+
+from strom_sqla.execution.prepared import OperatorRows, PreparedPlan, Result
+from strom_sqla.execution.run import KernelFault
+
+__all__ = ["KernelFault", "OperatorRows", "PreparedPlan", "Result"]

@@ -1,0 +1,104 @@
+"""Fills the parameter buffer: each launch's block of words, and then the texts and lists that those point to."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from strom_sqla.codegen import program as p
+from strom_sqla.errors import Declined
+from strom_sqla.plan.expressions import Constant
+from strom_sqla.plan.statistics import LONGEST_TEXT
+from strom_sqla.plan.types import Datum, Interval
+
+_WORD = 2**64 - 1
+
+
+class ParameterLayout:
+    """A program's words, split into those that never change and those to compute for each run."""
+
+    def __init__(self, words: Sequence[p.Word]) -> None:
+        self._fixed = np.array([word & _WORD if isinstance(word, int) else 0 for word in words], np.uint64)
+        self._sizes = [(at, word) for at, word in enumerate(words) if isinstance(word, p.Capacity)]
+        self._literals = [(at, w) for at, w in enumerate(words) if not isinstance(w, int | p.Capacity | p.Resuming)]
+        self._flags = [at for at, word in enumerate(words) if isinstance(word, p.Resuming)]
+
+    def fill(self, values: Sequence[Datum]) -> NDArray[np.uint64]:
+        tail = _Tail(len(self._fixed), values)
+        words = self._fixed.copy()
+        for at, word in self._literals:
+            words[at] = tail.word(word) & _WORD
+        return np.concatenate([words, np.frombuffer(tail.bytes, np.uint64)]) if tail.bytes else words
+
+    def sized(
+        self, words: NDArray[np.uint64], sizes: Mapping[p.Capacity, int], resumed: p.Launch | None
+    ) -> NDArray[np.uint64]:
+        words = words.copy()
+        for at, capacity in self._sizes:
+            words[at] = sizes[capacity]
+        if resumed is not None:
+            words[min(at for at in self._flags if at >= resumed.block)] = 1
+        return words
+
+
+class _Tail:
+    def __init__(self, start: int, values: Sequence[Datum]) -> None:
+        self.bytes = bytearray()
+        self._start = start
+        self._values = values
+
+    def word(self, word: p.LiteralWord | p.DictionaryCode | p.CodeSet | p.SortedList) -> int:
+        match word:
+            case p.LiteralWord(literal, half):
+                return self._bits(self._value(literal)) >> 64 * half
+            case p.DictionaryCode(dictionary, literal):
+                return dictionary.codes.get(self._text(literal), -1)
+            case p.CodeSet(dictionary, literals):
+                codes = {dictionary.codes.get(self._text(literal), -1) for literal in literals} - {-1}
+                bits, size = sum(1 << code for code in codes), len(dictionary.values)
+                return bits if size <= 64 else self._append(bits.to_bytes(size // 8 + 1, "little"))
+            case p.SortedList():
+                items = self._sorted(word)
+                return self._append(struct.pack(f"<{len(items) + 1}q", len(items), *items))
+
+    def _value(self, literal: p.Literal) -> Datum:
+        return literal.value if isinstance(literal, Constant) else self._values[literal.index]
+
+    def _text(self, literal: p.Literal) -> bytes:
+        value = self._value(literal)
+        assert isinstance(value, bytes)
+        return value
+
+    def _bits(self, value: Datum) -> int:
+        match value:
+            case int():
+                return value
+            case float():
+                return int.from_bytes(struct.pack("<d", value), "little")
+            case Interval(months, days, microseconds):
+                return int.from_bytes(struct.pack("<qii", microseconds, days, months), "little")
+        assert isinstance(value, bytes)
+        if len(value) > LONGEST_TEXT:
+            raise Declined(f"A text literal is longer than {LONGEST_TEXT} bytes.")
+        place = p.PARAMETER_HEAP << p.TEXT_OFFSET_BITS | self._append(value) * 8
+        return place << p.TEXT_LENGTH_BITS | len(value)
+
+    def _sorted(self, word: p.SortedList) -> list[int]:
+        """Leaves out the numbers that no 64-bit integer at the list's scale can equal."""
+        if isinstance(self._value(word.literals[0]), bytes):
+            return [self._bits(text) for text in sorted({self._text(literal) for literal in word.literals})]
+        items = set()
+        for literal in word.literals:
+            number, rest = divmod(self._bits(self._value(literal)) * 10**word.scale, 10 ** (literal.type.scale or 0))
+            if not rest and -(2**63) <= number < 2**63:
+                items.add(number)
+        return sorted(items)
+
+    def _append(self, data: bytes) -> int:
+        """Returns the word at which the data starts."""
+        start = self._start + len(self.bytes) // 8
+        self.bytes += data + bytes(8 - len(data) % 8)
+        return start

@@ -1,0 +1,82 @@
+"""A plan made ready for one device and one version of its tables."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from strom_sqla.codegen.pipelines import generate
+from strom_sqla.codegen.program import Capacity, Unit, power_of_two
+from strom_sqla.execution.decoding import decode
+from strom_sqla.execution.parameters import ParameterLayout
+from strom_sqla.execution.run import Run
+from strom_sqla.plan.catalog import Table
+from strom_sqla.plan.facts import Facts
+from strom_sqla.plan.nodes import Node
+from strom_sqla.plan.types import Datum
+
+if TYPE_CHECKING:
+    from strom_sqla.device import Device, Kernel
+    from strom_sqla.store import TableVersion
+
+# How much more room the next run gets than any so far has used.
+_HEADROOM = {Unit.ROWS: 1.25, Unit.SLOTS: 2.0, Unit.BYTES: 1.25}
+_LEAST_SIZE = 256
+
+
+@dataclass(frozen=True, slots=True)
+class OperatorRows:
+    name: str
+    rows_in: int
+    rows_out: int
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    columns: list[list[object]]
+    row_count: int
+    operators: tuple[OperatorRows, ...]
+
+
+class PreparedPlan:
+    """Generates the kernels and asks for their builds. Each run teaches it how large its buffers should be."""
+
+    def __init__(
+        self, plan: Node, facts: Facts, tables: Mapping[Table, TableVersion], device: Device, optimize_kernels: bool
+    ) -> None:
+        self._device = device
+        self._program = program = generate(plan, facts, device.traits)
+        self._layout = ParameterLayout(program.words)
+        self._builds = [
+            device.programs.request(launch.source, launch.libraries, optimize_kernels, program.group_size)
+            for launch in program.launches
+        ]
+        self._kernels: list[Kernel] = []
+        self._sizes = {capacity: capacity.initial for capacity in program.capacities}
+        self._peaks: dict[Capacity, int] = dict.fromkeys(program.capacities, 0)
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        return tuple(launch.source for launch in self._program.launches if launch.source)
+
+    def ready(self) -> bool:
+        return bool(self._kernels) or all(build.done() for build in self._builds)
+
+    def run(self, tables: Mapping[Table, TableVersion], values: Sequence[Datum]) -> Result:
+        program = self._program
+        self._kernels = self._kernels or [build.kernel() for build in self._builds]
+        with self._device.lock:
+            run = Run(program, self._kernels, self._layout, self._device, tables, dict(self._sizes))
+            rows, text = run.execute(values)
+            self._learn(run.status)
+            columns = decode(program.output.layout, rows, text)
+        operators = (OperatorRows(o.name, run.count(o.rows_in), run.count(o.rows_out)) for o in program.operators)
+        return Result(columns, len(rows), tuple(operators))
+
+    def _learn(self, status: Sequence[int]) -> None:
+        for capacity, peak in self._peaks.items():
+            if (used := status[capacity.counter]) > peak:
+                self._peaks[capacity] = used
+                wanted = max(power_of_two(used * _HEADROOM[capacity.unit]), min(capacity.initial, _LEAST_SIZE))
+                self._sizes[capacity] = min(wanted, capacity.limit)

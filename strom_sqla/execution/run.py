@@ -1,0 +1,176 @@
+"""One run of a program. All launches are queued at once, and the host waits once unless a buffer is too small."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from strom_sqla.codegen.faults import Fault
+from strom_sqla.codegen.program import (
+    FAULT_WORD,
+    FULL_WORD,
+    BufferName,
+    Builtin,
+    Capacity,
+    ColumnBuffer,
+    Count,
+    Launch,
+    Program,
+    Size,
+    Unit,
+    WorkBuffer,
+    power_of_two,
+)
+from strom_sqla.errors import Declined
+from strom_sqla.execution.parameters import ParameterLayout
+from strom_sqla.plan.catalog import Table
+from strom_sqla.plan.types import Datum
+
+if TYPE_CHECKING:
+    from strom_sqla.device import Buffer, Device, Kernel
+    from strom_sqla.store import TableVersion
+
+_GROWTH = 4
+_READ_AHEAD = 64 * 1024  # bytes of a result that are read with the status words, before its size is known
+_PADDING = 16  # so that no buffer is empty, and a wide load may end past the last text
+_FAULTS = {
+    Fault.CANNOT_HOLD: "a value that the device cannot hold",
+    Fault.TOO_MANY_ROWS: "a scalar subquery with more than one row",
+    Fault.INVALID_ARGUMENT: "an invalid argument",
+    Fault.OVERFLOW: "an overflow",
+    Fault.DIVISION_BY_ZERO: "a division by zero",
+}
+
+
+class KernelFault(Declined):
+    """A kernel met something on which only the database can rule."""
+
+
+class Run:
+    """Use it under the device's lock. `sizes` is changed as buffers grow."""
+
+    def __init__(
+        self,
+        program: Program,
+        kernels: Sequence[Kernel],
+        layout: ParameterLayout,
+        device: Device,
+        tables: Mapping[Table, TableVersion],
+        sizes: dict[Capacity, int],
+    ) -> None:
+        self._program, self._kernels, self._layout, self._device = program, kernels, layout, device
+        self._tables, self._sizes = tables, sizes
+        self._buffers: dict[BufferName, Buffer] = {}
+        self._control: list[Buffer] = []
+        self.status: list[int] = []
+
+    def execute(self, values: Sequence[Datum]) -> tuple[NDArray[np.uint64], bytes]:
+        """Returns the result's rows and text."""
+        try:
+            return self._execute(self._layout.fill(values))
+        finally:
+            self._release()
+            for buffer in self._control:
+                buffer.release()
+
+    def count(self, count: Count) -> int:
+        return count.most if count.counter is None else min(max(self.status[count.counter] - count.skip, 0), count.most)
+
+    def _execute(self, words: NDArray[np.uint64]) -> tuple[NDArray[np.uint64], bytes]:
+        device, program, output = self._device, self._program, self._program.output
+        self._control.append(parameters := device.allocate(words.nbytes + _PADDING))
+        self._control.append(status := device.allocate(8 * program.status_words))
+        results = [output.rows] if output.text is None else [output.rows, output.text]
+        resumed: Launch | None = None
+        while True:
+            device.write(parameters, self._layout.sized(words, self._sizes, resumed))
+            if resumed is None:
+                device.zero(status, status.size)
+            else:
+                device.write(status, np.array(self.status, np.uint64))
+            self._launch_from(resumed, parameters, status)
+            ahead = [(buffer := self._buffer(name), min(buffer.size, _READ_AHEAD)) for name in results]
+            state, *read = device.read((status, status.size), *ahead)
+            self.status = state.view(np.uint64).tolist()
+            if not self.status[FAULT_WORD] and not self.status[FULL_WORD]:
+                break
+            resumed = self._make_room()
+
+        lengths = [self.count(output.count) * output.rows.item_bytes]
+        if output.text is not None and isinstance(output.text.size, Capacity):
+            lengths.append(self.status[output.text.size.counter])
+        if max(lengths) > _READ_AHEAD:
+            read = device.read(*((self._buffers[name], max(n, 1)) for name, n in zip(results, lengths, strict=True)))
+        rows = read[0][: lengths[0]].view(np.uint64).reshape(-1, output.rows.item_bytes // 8)
+        return rows, read[1][: lengths[1]].tobytes() if len(read) > 1 else b""
+
+    def _launch_from(self, first: Launch | None, parameters: Buffer, status: Buffer) -> None:
+        program = self._program
+        for launch, kernel in zip(program.launches, self._kernels, strict=True):
+            size = self._size(launch.size)
+            if (first is None or launch.block >= first.block) and size > launch.needed_above:
+                items = min(-(-size // launch.items_per_work_item), program.most_work_items)
+                buffers = [parameters, status, *map(self._buffer, launch.buffers)]
+                self._device.launch(kernel, max(-(-items // kernel.group_size), 1), launch.block, buffers)
+
+    def _size(self, size: Size) -> int:
+        return size if isinstance(size, int) else self._sizes[size]
+
+    def _buffer(self, name: BufferName) -> Buffer:
+        if isinstance(name, ColumnBuffer):
+            return self._tables[name.table].buffer(name.position, name.part)
+        if isinstance(name, Builtin):
+            name = self._program.scratch
+        if (buffer := self._buffers.get(name)) is None:
+            buffer = self._buffers[name] = self._device.allocate(self._size(name.size) * name.item_bytes + _PADDING)
+            if name.zeroed:
+                self._device.zero(buffer, buffer.size)
+        return buffer
+
+    def _make_room(self) -> Launch | None:
+        """Grows what was full. Returns the launch to resume, or None to start again."""
+        sizes, status = self._sizes, self.status
+        # Text that found no room was left empty, so any other fault may be only its consequence.
+        full = [c for c in self._program.capacities if c.unit is Unit.BYTES and status[c.counter] > sizes[c]]
+        if not full:
+            if status[FAULT_WORD]:
+                raise KernelFault(f"A kernel met {_FAULTS[Fault(status[FAULT_WORD] >> 32)]}.")
+            launch = next(each for each in self._program.launches if each.block == ~status[FULL_WORD] % 2**64)
+            if launch.fills[0].unit is Unit.ROWS:
+                self._extend(launch.fills[0])
+                return launch
+            full = [capacity for capacity in launch.fills if 2 * status[capacity.counter] >= sizes[capacity]]
+            full = full or list(launch.fills)
+        grown = [capacity for capacity in full if self._grow(capacity)]
+        if not grown:
+            raise Declined("An intermediate result is larger than the device can address.")
+        self._release()
+        return None
+
+    def _grow(self, capacity: Capacity) -> bool:
+        size = self._sizes[capacity]
+        needed = power_of_two(self.status[capacity.counter]) if capacity.unit is Unit.BYTES else 0
+        self._sizes[capacity] = min(max(size * _GROWTH, needed), capacity.limit)
+        return size < capacity.limit
+
+    def _extend(self, capacity: Capacity) -> None:
+        """Moves the rows written so far to a larger buffer. What else depends on its size has not been used yet."""
+        written = self._sizes[capacity]
+        if not self._grow(capacity):
+            raise Declined("An intermediate result has more rows than the device can address.")
+        self.status[capacity.counter], self.status[FULL_WORD] = written, 0
+        names = [name for name in self._buffers if isinstance(name, WorkBuffer) and name.size is capacity]
+        old = [self._buffers.pop(name) for name in names]
+        try:
+            # The rows' own buffer was the first to be asked for.
+            self._device.copy(old[0], self._buffer(names[0]), written * names[0].item_bytes)
+        finally:
+            for buffer in old:
+                buffer.release()
+
+    def _release(self) -> None:
+        while self._buffers:
+            self._buffers.popitem()[1].release()
