@@ -222,36 +222,40 @@ INLINE numeric numeric_rescale(kern_context *cx, numeric a, int scale) {
     return (numeric){int128_negate_if(rounded, a.digits.high < 0), scale};
 }
 
-// Returns the first 64 bits of magnitude / 10^scale, the last of them set if any later one is, and the power of two
-// that they are to be multiplied by. The magnitude is not zero.
-static ulong binary_digits(int128 magnitude, int scale, int *exponent) {
-    bool inexact = false;
-    *exponent = -scale;
-    // 10^scale is 2^scale * 5^scale. Up to 5^54, one division of the value with its bits moved up is exact.
-    for (int left = scale; left > 0; left -= 54) {
-        int128 divisor = int128_of(1);
-        for (int count = min(left, 54); count > 0; count--) divisor = int128_add(int128_shift_left(divisor, 2), divisor);
-        const int up = 128 - magnitude_bits(magnitude), down = 129 - magnitude_bits(divisor);
-        const int128 top = int128_shift_left(magnitude, up);
-        const uint256 dividend = {int128_shift_left(top, 128 - down), magnitude_shift_right(top, down)};
-        const division result = uint256_divide(dividend, divisor);
-        magnitude = result.quotient;
-        inexact |= !int128_is_zero(result.remainder);
-        *exponent -= up + 128 - down;
-    }
-    const int up = 128 - magnitude_bits(magnitude);
-    const int128 top = int128_shift_left(magnitude, up);
-    *exponent += 64 - up;
-    return (ulong)top.high | (inexact || top.low);
+// magnitude * 2^exponent, and a little more if `is_inexact`. The magnitude is not zero.
+typedef struct {
+    int128 magnitude;
+    int exponent;
+    bool is_inexact;
+} binary_number;
+
+// The quotient keeps at least 127 bits. The divisor is below 2^127.
+static binary_number binary_divide(binary_number a, int128 divisor) {
+    const int up = 128 - magnitude_bits(a.magnitude), down = 129 - magnitude_bits(divisor);
+    const int128 top = int128_shift_left(a.magnitude, up);
+    const int128 high = magnitude_shift_right(magnitude_shift_right(top, 1), down - 1);
+    const division result = uint256_divide((uint256){int128_shift_left(top, 128 - down), high}, divisor);
+    return (binary_number){result.quotient, a.exponent - up - 128 + down, a.is_inexact || !int128_is_zero(result.remainder)};
 }
 
 // With `for_float` it rounds to an odd last bit, after which rounding to a float is as good as rounding only once.
+static double binary_to_double(binary_number a, bool for_float) {
+    const int up = 128 - magnitude_bits(a.magnitude);
+    const int128 top = int128_shift_left(a.magnitude, up);
+    const ulong bits = (ulong)top.high | (a.is_inexact || top.low);
+    return ldexp((double)(for_float && bits & 2047 ? (bits & ~2047UL) | 2048 : bits), a.exponent + 64 - up);
+}
+
 static double numeric_to_binary(numeric a, bool for_float) {
     if (int128_is_zero(a.digits)) return 0;
-    int exponent;
-    const ulong bits = binary_digits(magnitude_of(a.digits), a.scale, &exponent);
-    const double result = ldexp((double)(for_float && bits & 2047 ? (bits & ~2047UL) | 2048 : bits), exponent);
-    return a.digits.high < 0 ? -result : result;
+    // 10^scale is 2^scale * 5^scale, and 5^54 is the greatest power that one division takes.
+    binary_number value = {magnitude_of(a.digits), -a.scale, false};
+    for (int left = a.scale; left > 0; left -= 54) {
+        int128 divisor = int128_of(1);
+        for (int count = min(left, 54); count > 0; count--) divisor = int128_add(int128_shift_left(divisor, 2), divisor);
+        value = binary_divide(value, divisor);
+    }
+    return int128_sign(a.digits) * binary_to_double(value, for_float);
 }
 
 INLINE bool int128_within(int128 a, int bits) { return int128_fits_long(a) && a.low + (1UL << bits) <= 2UL << bits; }

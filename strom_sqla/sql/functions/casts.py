@@ -1,0 +1,152 @@
+"""The casts that `plan.expressions.Cast` leaves out, because they need a library or because databases differ."""
+
+import itertools
+import math
+import struct
+from dataclasses import replace
+
+from strom_sqla.errors import Declined
+from strom_sqla.plan.expressions import FALSE, TRUE, Case, Cast, Constant, Expression, Not
+from strom_sqla.plan.types import (
+    BOOL,
+    BYTES,
+    DATE,
+    FLOAT8,
+    NUMERIC,
+    TEXT,
+    TIME,
+    TIMESTAMP,
+    Kind,
+    SqlType,
+    decimal,
+)
+from strom_sqla.sql.functions.records import Site, compare, device, double, flag, integer
+from strom_sqla.sql.functions.text import concatenate
+from strom_sqla.sql.functions.zones import session_zone
+
+
+def cast(site: Site, value: Expression, target: SqlType) -> Expression:
+    result = _convert(site, value, target)
+    if result is None:
+        raise Declined(f"The cast from {value.type} to {target} is not supported.")
+    return result
+
+
+def _convert(site: Site, value: Expression, target: SqlType) -> Expression | None:
+    match value.type.kind, target.kind:
+        case _, Kind.TEXT:
+            text = _print(site, value, site.text_type(value))
+            return None if text is None else _fit(text, replace(target, collation=text.type.collation))
+        case Kind.TEXT, _:
+            return _parse(site, value, target)
+        case Kind.FLOAT, Kind.NUMERIC:
+            return _float_to_numeric(site, value, target)
+        case Kind.NUMERIC | Kind.INTEGER, Kind.FLOAT:
+            return _to_float_by_parts(value, target)
+        case Kind.DATE | Kind.TIMESTAMP, Kind.TIMESTAMPTZ:
+            return session_zone(site).from_local(Cast(value, TIMESTAMP))
+        case Kind.TIMESTAMPTZ, Kind.DATE | Kind.TIMESTAMP:
+            return Cast(session_zone(site).to_local(value), target)
+        case Kind.TIMESTAMPTZ, Kind.TIME:
+            return device("time", "timestamp_time", TIME, session_zone(site).to_local(value))
+        case Kind.TIMESTAMP, Kind.TIME:
+            return device("time", "timestamp_time", TIME, value)
+        case _:
+            return None
+
+
+def _float_to_numeric(site: Site, value: Expression, target: SqlType) -> Expression:
+    wide = Cast(value, FLOAT8)
+    if site.traits.float_digits:
+        count = integer(site.traits.float_digits[value.type.bits])
+        return Cast(device("numeric_functions", "numeric_from_digits", NUMERIC, wide, count, can_fail=True), target)
+    scale = target.scale or 0
+    via_real = flag(value.type.bits == 32 and site.traits.real_to_decimal_via_real)
+    arguments = wide, double(10**scale), integer(scale), via_real
+    return Cast(
+        device("numeric_functions", "numeric_from_product", decimal(38, scale), *arguments, can_fail=True), target
+    )
+
+
+def _to_float_by_parts(value: Expression, target: SqlType) -> Expression:
+    scale = value.type.scale or 0
+    largest = value.type.limits()[1]
+    if largest <= (2**53 if target.bits == 64 else 2**24) or (
+        value.type.kind is Kind.INTEGER and value.type.bits < 128
+    ):
+        return Cast(value, target)
+    name = f"numeric_to_{'double' if target.bits == 64 else 'float'}_by_parts"
+    return device("numeric_functions", name, target, value, double(10**scale), flag(largest >= 10**18))
+
+
+def _labels(enum: SqlType) -> Constant:
+    labels = [label.encode() for label in enum.labels]
+    offsets = itertools.accumulate(map(len, labels), initial=4 * (len(labels) + 1))
+    return Constant(struct.pack(f"<{len(labels) + 1}i", *offsets) + b"".join(labels), BYTES)
+
+
+def _fit(text: Expression, target: SqlType) -> Expression:
+    if target.length is not None:
+        text = device("text", "text_left", replace(target, padded=False), text, integer(target.length), can_fail=True)
+    if target.padded:
+        return device("text", "text_trim_end", target, text, Constant(b" ", TEXT))
+    return text if text.type == target else Cast(text, target)
+
+
+def _print(site: Site, value: Expression, result: SqlType) -> Expression | None:
+    def printed(name: str, *arguments: Expression) -> Expression:
+        return device("printing", f"print_{name}", result, *arguments, allocates=True)
+
+    source = value.type
+    match source.kind:
+        case Kind.TEXT:
+            return value
+        case Kind.BOOL:
+            branches = (value, Constant(b"true", result)), (Not(value), Constant(b"false", result))
+            return Case(branches, Constant(None, result), result)
+        case Kind.INTEGER:
+            return printed("numeric", Cast(value, decimal(38, 0)), integer(1))
+        case Kind.NUMERIC:
+            return printed(
+                "numeric", value, integer(not (site.traits.omits_lone_zero and source.precision == source.scale))
+            )
+        case Kind.FLOAT:
+            wide, traits = Cast(value, FLOAT8), site.traits
+            form = integer(traits.float_exponent_from[source.bits]), integer(traits.whole_float_scale)
+            finite = printed("float", wide, flag(source.bits == 32), *form)
+            names = zip((math.nan, math.inf, -math.inf), traits.non_finite_names or (), strict=False)
+            others = tuple((compare(wide, "=", double(number)), Constant(name, result)) for number, name in names)
+            return Case(others, finite, result) if others else finite
+        case Kind.DATE | Kind.TIME | Kind.TIMESTAMP:
+            return printed("timestamp", Cast(value, TIMESTAMP), flag(source != TIME), flag(source != DATE))
+        case Kind.TIMESTAMPTZ if session_zone(site).table is None:
+            return concatenate([printed("timestamp", value, TRUE, TRUE), Constant(b"+00", result)], result)
+        case Kind.UUID:
+            return printed("uuid", value)
+        case Kind.ENUM if source.labels:
+            return device("text", "text_label", result, _labels(source), value)
+        case _:
+            return None
+
+
+def _parse(site: Site, text: Expression, target: SqlType) -> Expression | None:
+    def parsed(name: str, result: SqlType, *more: Expression) -> Expression:
+        return Cast(device("parsing", f"parse_{name}", result, text, *more, can_fail=True), target)
+
+    match target.kind:
+        case Kind.BOOL:
+            return parsed("boolean", BOOL)
+        case Kind.INTEGER:
+            return parsed("numeric", decimal(38, 0), FALSE)
+        case Kind.NUMERIC:
+            return parsed("numeric", NUMERIC, TRUE)
+        case Kind.FLOAT:
+            return parsed("float", FLOAT8, flag(target.bits == 32))
+        case Kind.DATE | Kind.TIMESTAMP:
+            return parsed("timestamp", TIMESTAMP)
+        case Kind.TIMESTAMPTZ:
+            return session_zone(site).from_local(device("parsing", "parse_timestamp", TIMESTAMP, text, can_fail=True))
+        case Kind.ENUM if target.labels:
+            return device("text", "text_label_index", target, _labels(target), text, can_fail=True)
+        case _:
+            return None

@@ -1,0 +1,176 @@
+"""EXTRACT and its relatives."""
+
+from strom_sqla.plan.expressions import Arithmetic, Cast, Constant, Expression, Operator
+from strom_sqla.plan.types import (
+    DATE,
+    DAY_MICROSECONDS,
+    FLOAT8,
+    INT8,
+    INTERVAL,
+    TEXT,
+    TIME,
+    TIMESTAMP,
+    TIMESTAMPTZ,
+    Kind,
+    decimal,
+)
+from strom_sqla.sql.functions.records import Site, calculate, device, double, function, takes
+from strom_sqla.sql.functions.zones import session_zone
+
+SECOND = 1_000_000
+MICROSECONDS = {"hour": 3600 * SECOND, "minute": 60 * SECOND, "second": SECOND, "millisecond": 1000, "microsecond": 1}
+MONTHS = {"millennium": 12_000, "century": 1200, "decade": 120, "year": 12, "quarter": 3, "month": 1}
+_DATE_FIELDS = {
+    "millennium": (1, 10),
+    "century": (1, 100),
+    "decade": (0, 999),
+    "year": (1, 9999),
+    "isoyear": (1, 9999),
+    "quarter": (1, 4),
+    "month": (1, 12),
+    "week": (1, 53),
+    "day": (1, 31),
+    "doy": (1, 366),
+    "dow": (0, 6),
+    "isodow": (1, 7),
+}
+_PLACES = {"second": 6, "millisecond": 3, "microsecond": 0}
+# Only those that mean the same in every database.
+_SPELLINGS = {f"{unit}s": unit for unit in (*MICROSECONDS, "decade", "year", "month", "week", "day")} | {
+    "millennia": "millennium",
+    "centuries": "century",
+    "y": "year",
+    "yr": "year",
+    "mon": "month",
+    "w": "week",
+    "d": "day",
+    "h": "hour",
+    "hr": "hour",
+    "min": "minute",
+    "s": "second",
+    "sec": "second",
+    "ms": "millisecond",
+    "us": "microsecond",
+}
+_SHORTHANDS = {name: name for name in (*MICROSECONDS, *MONTHS, "isoyear", "week", "day", "isodow", "epoch")} | {
+    "dayofmonth": "day",
+    "dayofweek": "dow",
+    "dayofyear": "doy",
+    "weekday": "dow",
+    "weekofyear": "week",
+}
+SHORTHAND_NAMES = frozenset(_SHORTHANDS)
+POINTS = TIMESTAMP, TIMESTAMPTZ, DATE
+
+
+def unit_of(site: Site, name: Expression) -> str:
+    unit: str = site.pinned(name, "unit").decode(errors="replace").lower()
+    return _SPELLINGS.get(unit, unit)
+
+
+def on_local_clock(site: Site, value: Expression) -> Expression:
+    return session_zone(site).to_local(value) if value.type.kind is Kind.TIMESTAMPTZ else value
+
+
+def date_field(field: str, date: Expression) -> Expression:
+    return device("time", f"date_{field}", INT8, Cast(date, DATE), bounds=_DATE_FIELDS[field])
+
+
+def _interval_part(part: str, value: Expression) -> Expression:
+    bounds = None if part == "microseconds" else (-(2**31), 2**31 - 1)
+    return device("intervals", f"interval_{part}", INT8, value, bounds=bounds)
+
+
+def _time_part(value: Expression) -> Expression:
+    match value.type.kind:
+        case Kind.INTERVAL:
+            return _interval_part("microseconds", value)
+        case Kind.TIME:
+            return Cast(value, INT8)
+        case _:
+            return device("time", "timestamp_time", INT8, Cast(value, TIMESTAMP), bounds=(0, DAY_MICROSECONDS - 1))
+
+
+def _whole_field(site: Site, field: str, value: Expression) -> Expression:
+    kind = value.type.kind
+    if field in MICROSECONDS:
+        time = _time_part(value)
+        time = (
+            time if field == "hour" else calculate(time, "%", MICROSECONDS["hour" if field == "minute" else "minute"])
+        )
+        return calculate(time, "/", MICROSECONDS[field])
+    if kind is Kind.INTERVAL and field == "day":
+        return _interval_part("days", value)
+    if kind is Kind.INTERVAL and field in MONTHS and field != "quarter":
+        months = _interval_part("months", value)
+        return calculate(months, "%", 12) if field == "month" else calculate(months, "/", MONTHS[field])
+    if kind in (Kind.DATE, Kind.TIMESTAMP) and field in _DATE_FIELDS:
+        return date_field(field, value)
+    site.decline("is not supported for this field")
+
+
+def _with_places(count: Expression, places: int) -> Expression:
+    """`count` divided by a power of ten, at that scale."""
+    return Arithmetic(Operator.MULTIPLY, count, Constant(1, decimal(6, places)), decimal(25, places))
+
+
+def _epoch(site: Site, value: Expression, is_exact: bool) -> Expression:
+    if value.type.kind is Kind.DATE:
+        return Cast(calculate(Cast(value, INT8), "*", 86_400), decimal(12, 0) if is_exact else FLOAT8)
+    if value.type.kind is not Kind.INTERVAL:
+        count = Cast(value, INT8)
+        return _with_places(count, 6) if is_exact else calculate(Cast(count, FLOAT8), "/", SECOND)
+    months, days, time = (_interval_part(part, value) for part in ("months", "days", "microseconds"))
+    # In seconds: a year counts as 365.25 days, and a month as 30.
+    seconds = [
+        calculate(calculate(months, "/", 12), "*", 31_557_600),
+        calculate(calculate(months, "%", 12), "*", 2_592_000),
+        calculate(days, "*", 86_400),
+    ]
+    whole = calculate(calculate(seconds[0], "+", seconds[1]), "+", seconds[2])
+    if is_exact:
+        return Arithmetic(Operator.ADD, whole, _with_places(time, 6), decimal(26, 6))
+    total = calculate(Cast(time, FLOAT8), "/", SECOND)
+    # The order of additions shows in the last digit.
+    for term in seconds if site.traits.fractional_fields else [whole]:
+        total = calculate(total, "+", Cast(term, FLOAT8))
+    return total
+
+
+def _field(site: Site, field: str, value: Expression) -> Expression:
+    is_exact = site.traits.fractional_fields and site.name == "extract"
+    if field == "epoch":
+        return _epoch(site, value, is_exact)
+    if is_exact and value.type.kind is Kind.DATE and field in MICROSECONDS:
+        site.decline("is not supported for this field")
+    value = on_local_clock(site, value)
+    if not site.traits.fractional_fields:
+        return _whole_field(site, field, value)
+    if not _PLACES.get(field):
+        return Cast(_whole_field(site, field, value), decimal(18, 0) if is_exact else FLOAT8)
+    count = _whole_field(site, "microsecond", value)
+    if is_exact:
+        return _with_places(count, _PLACES[field])
+    seconds, fraction = (Cast(calculate(count, symbol, SECOND), FLOAT8) for symbol in "/%")
+    unit = MICROSECONDS[field]
+    return calculate(calculate(seconds, "*", double(SECOND / unit)), "+", calculate(fraction, "/", unit))
+
+
+def _extract(site: Site, field: Expression, value: Expression) -> Expression:
+    return _field(site, unit_of(site, field), value)
+
+
+_SOURCES = *POINTS, TIME, INTERVAL
+
+RECORDS = (
+    function(
+        "extract date_part",
+        f"A field, named by a literal: {', '.join([*_DATE_FIELDS, *MICROSECONDS])} or epoch.",
+        *(takes(TEXT, source, to=_extract) for source in _SOURCES),
+    ),
+    function(
+        " ".join(_SHORTHANDS),
+        "The field of that name.",
+        *(takes(source, to=lambda site, value: _field(site, _SHORTHANDS[site.name], value)) for source in _SOURCES),
+    ),
+)
