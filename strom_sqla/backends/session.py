@@ -18,7 +18,7 @@ and does so when the database refuses one of its statements. The caller's transa
 the caller's statement can go to the database and meet its own error.
 """
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
@@ -28,9 +28,28 @@ from strom_sqla.plan.catalog import Table
 from strom_sqla.plan.types import SqlType
 from strom_sqla.sql.catalog import Catalog
 from strom_sqla.sql.rules import Rules
+from strom_sqla.sql.statement import ParameterStyle
 
 Parameters: TypeAlias = Sequence[Any] | Mapping[str, Any] | None
 Columns: TypeAlias = Mapping[Table, Sequence[int]]  # positions in `Table.columns`; none, to learn only the row count
+
+
+class TransactionLost(Exception):
+    """A statement sent for the caller met the caller's own error, and that aborted a transaction already in use.
+
+    Sending the caller's statement now would only say that the transaction is aborted, so raise `error` instead.
+    """
+
+    def __init__(self, error: Exception) -> None:
+        super().__init__(error)
+        self.error = error
+
+
+@dataclass(eq=False)
+class TransientDatabase:
+    """The identity of a database that ends with its last connection."""
+
+    is_open: Callable[[], bool]
 
 
 class Assumptions(Protocol):
@@ -74,6 +93,9 @@ class Session(Protocol):
     @property
     def database(self) -> Hashable:
         """The database's identity in this process. It may cost a round trip the first time."""
+
+    @property
+    def parameter_style(self) -> ParameterStyle: ...
 
     def statement(self) -> AbstractContextManager[None]:
         """Brackets all other calls for one statement. Leave it before passing the statement to the database."""

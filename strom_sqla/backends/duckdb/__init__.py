@@ -1,0 +1,6 @@
+"""DuckDB 1.5 and 2.0."""
+
+from strom_sqla.backends.duckdb.session import open_session
+from strom_sqla.backends.duckdb.watch import WatchedConnection
+
+__all__ = ["WatchedConnection", "open_session"]

@@ -1,0 +1,230 @@
+"""Resolves names as a DuckDB session would. One object serves for as long as the session's sight is unchanged."""
+
+import re
+import string
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
+
+import duckdb
+
+from strom_sqla.backends.duckdb import files
+from strom_sqla.backends.duckdb.files import FileSource
+from strom_sqla.backends.duckdb.freshness import Sight
+from strom_sqla.backends.duckdb.quoting import identifier, literal
+from strom_sqla.backends.duckdb.types import sql_type_of, unsupported
+from strom_sqla.backends.duckdb.watch import WatchedConnection
+from strom_sqla.errors import Declined
+from strom_sqla.plan.catalog import Table, TableColumn, View
+from strom_sqla.plan.types import Kind, SqlType
+
+_FOLD = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)  # DuckDB folds only these letters
+_NAME = r'(?:"[^"]*")+|[^\s".,()]+'
+_VIEW_HEAD = re.compile(r'CREATE (?:"[^"]*"|[^"])*? AS ')
+_DEFINITION_TOKEN = re.compile(r"""(?:'[^']*')+|(?:"[^"]*")+|\w+|[(),\[\]{}]""")
+_RELATIONS = """
+    SELECT database_name, schema_name, table_name, false, internal, sql, estimated_size FROM system.main.duckdb_tables()
+    UNION ALL
+    SELECT database_name, schema_name, view_name, true, internal, sql, 0 FROM system.main.duckdb_views()
+"""
+_USER_FUNCTIONS = "SELECT function_name FROM system.main.duckdb_functions() WHERE NOT internal"
+_BYTES_PER_FILE_ROW = 50  # a guess, for choosing a route
+
+
+@dataclass(frozen=True, slots=True)
+class StoredTable:
+    """The identity of one of DuckDB's own tables."""
+
+    database: str
+    schema: str
+    name: str
+    owner: Hashable  # the file's path, or for a temporary table its connection
+
+    @property
+    def sql(self) -> str:
+        return identifier(self.database, self.schema, self.name)
+
+
+class _Entry(NamedTuple):
+    database: str
+    schema: str
+    name: str
+    is_view: bool
+    is_internal: bool
+    definition: str | None
+    rows: int | None
+
+    @property
+    def place(self) -> tuple[str, str]:
+        return _fold(self.database), _fold(self.schema)
+
+
+def _fold(name: str) -> str:
+    return name.translate(_FOLD)
+
+
+class DuckDBNames:
+    def __init__(self, watched: WatchedConnection, sight: Sight, connection_token: Hashable) -> None:
+        self._watched = watched
+        self._sight = sight
+        self._connection_token = connection_token
+        self._tables: dict[_Entry, Table] = {}
+        self.estimates: dict[Hashable, int] = {}
+
+    def relation(self, name: tuple[str, ...], only: bool) -> Table | View:
+        shown = ".".join(name)
+        entry = self._resolve(name)
+        if entry is None:
+            if files.FILE_NAME.search(shown):
+                return self._file_table(FileSource(literal(shown), (shown,)))
+            raise Declined(f"{shown} is not a table or a view of the database.")
+        database = self._sight.databases.get(entry.database)
+        if entry.is_internal or (database and not database.is_native):
+            raise Declined(f"{shown} belongs to the system, or to an attached database of another kind.")
+        if entry.is_view:  # it may read files, whose columns can change at any time
+            return self._view(entry)
+        if entry not in self._tables:
+            owner = database.path if database else self._connection_token
+            self._tables[entry] = self._table(entry, StoredTable(entry.database, entry.schema, entry.name, owner))
+        return self._tables[entry]
+
+    def file(self, sql: str) -> Table:
+        if not self.is_builtin(_fold(sql.partition("(")[0].strip())):
+            raise Declined("A macro has the name of a function that reads files.")
+        return self._file_table(files.source_of_call(self._watched, sql))
+
+    def is_builtin(self, function: str) -> bool:
+        return function not in self._user_functions and (function != "count" or self.is_builtin("count_star"))
+
+    def named_type(self, name: tuple[str, ...]) -> SqlType:
+        try:
+            found = sql_type_of(self._watched.raw.sql(f"SELECT NULL::{identifier(*name)}").types[0])
+        except (duckdb.CatalogException, duckdb.BinderException, duckdb.ParserException):
+            raise Declined(f"There is no type {'.'.join(name)}.") from None
+        if found.kind is Kind.UNSUPPORTED:
+            raise Declined(f"The type {'.'.join(name)} is not supported.")
+        return found
+
+    def ask(self, sql: str) -> Sequence[tuple[Any, ...]]:
+        return _evaluate(sql, self._sight.settings.get("TimeZone"))
+
+    @cached_property
+    def _user_functions(self) -> frozenset[str]:
+        return frozenset(_fold(name) for (name,) in self._watched.ask(_USER_FUNCTIONS))
+
+    @cached_property
+    def _entries(self) -> dict[str, list[_Entry]]:
+        entries: dict[str, list[_Entry]] = {}
+        for entry in map(_Entry._make, self._watched.ask(_RELATIONS)):
+            entries.setdefault(_fold(entry.name), []).append(entry)
+        return entries
+
+    @cached_property
+    def _search_path(self) -> list[tuple[str, str]]:
+        default = _fold(self._sight.default_database)
+        path = [("temp", "main")]
+        for first, second in re.findall(rf"({_NAME})(?:\.({_NAME}))?", self._sight.settings["search_path"]):
+            first, second = (_fold(_unquote(part)) for part in (first, second))
+            path.append((first, second) if second else (default, first))
+        return [*path, (default, "main"), ("system", "main"), ("system", "pg_catalog")]
+
+    def _places(self, qualifiers: list[str]) -> list[tuple[str, str]]:
+        """The databases and schemas in which a name is looked for, in order."""
+        path = self._search_path
+        match qualifiers:
+            case []:
+                return path
+            case [database] if database in ("temp", "system", *map(_fold, self._sight.databases)):
+                return [place for place in path if place[0] == database] or [(database, "main")]
+            case [schema]:
+                places = [place for place in path if place[1] == schema]
+                return [*places, (_fold(self._sight.default_database), schema), ("system", schema)]
+            case [database, schema]:
+                return [(database, schema)]
+            case _:
+                return []
+
+    def _resolve(self, name: tuple[str, ...]) -> _Entry | None:
+        *qualifiers, last = map(_fold, name)
+        by_place = {entry.place: entry for entry in self._entries.get(last, ())}
+        return next((by_place[place] for place in self._places(qualifiers) if place in by_place), None)
+
+    def _table(self, entry: _Entry, identity: StoredTable) -> Table:
+        relation = self._watched.raw.sql(f"SELECT * FROM {identity.sql}")
+        columns = []
+        definitions = _column_definitions(entry.definition or "")
+        for name, duckdb_type, words in zip(relation.columns, relation.types, definitions, strict=False):
+            sql_type = sql_type_of(duckdb_type)
+            if "COLLATE" in words:
+                sql_type = unsupported("text with a collation")
+            elif "GENERATED" in words:  # computed at each read, so it may fail or vary
+                sql_type = unsupported("generated column")
+            columns.append(TableColumn(name, sql_type))
+        if len(columns) != len(relation.columns):
+            raise Declined(f"The definition of table {entry.name} cannot be read.")
+        self.estimates[identity] = entry.rows or 0
+        return Table(identity, entry.name, tuple(columns))
+
+    def _file_table(self, source: FileSource) -> Table:
+        if self._sight.settings["file_search_path"]:
+            raise Declined("The setting file_search_path is not supported.")
+        signature = source.signature()
+        if not signature:
+            raise Declined("No file matches a path in the statement.")
+        relation = self._watched.raw.sql(f"SELECT * FROM {source.sql}")
+        self.estimates[source] = sum(file.size for _, file in signature if file) // _BYTES_PER_FILE_ROW
+        columns = map(TableColumn, relation.columns, map(sql_type_of, relation.types))
+        return Table(source, ", ".join(source.patterns), tuple(columns))
+
+    def _view(self, view: _Entry) -> View:
+        head = _VIEW_HEAD.match(view.definition or "")
+        if not head:
+            raise Declined(f"{view.name} is a Python object, whose changes cannot be detected.")
+        body = head.string[head.end() :].rstrip().removesuffix(";")
+        for node in files.walk(files.parse(self._watched, body)):
+            if node.get("type") == "BASE_TABLE":
+                name = tuple(filter(None, (node["catalog_name"], node["schema_name"], node["table_name"])))
+                if not self._means_the_same(name, view):
+                    raise Declined(f"In view {view.name}, {name[-1]} may name another table than it does outside.")
+        columns = self._watched.raw.sql(f"SELECT * FROM {identifier(view.database, view.schema, view.name)}").columns
+        return View(view.name, body, tuple(columns))
+
+    def _means_the_same(self, name: tuple[str, ...], view: _Entry) -> bool:
+        """A view looks in its own schema and database before it looks where the session does."""
+        *qualifiers, last = map(_fold, name)
+        candidates = [entry for entry in self._entries.get(last, ()) if set(qualifiers) <= set(entry.place)]
+        found = self._resolve(name)
+        return len(candidates) <= 1 or (found is not None and found.place == view.place)
+
+
+@lru_cache(maxsize=64)
+def _evaluate(sql: str, time_zone: str | None) -> Sequence[tuple[Any, ...]]:
+    """Runs a query without tables in a database of its own, where an error cannot abort the caller's transaction."""
+    try:
+        with duckdb.connect(":memory:", config={"threads": 1}) as scratch:
+            if time_zone:
+                scratch.execute(f"SET TimeZone = {literal(time_zone)}")
+            return scratch.execute(sql).fetchall()
+    except duckdb.Error as error:
+        raise Declined(f"The database refused a statement with {type(error).__name__}.") from error
+
+
+def _unquote(name: str) -> str:
+    return name[1:-1].replace('""', '"') if name.startswith('"') else name
+
+
+def _column_definitions(create_table: str) -> list[list[str]]:
+    """The words of each column's definition, after its name and outside brackets."""
+    definitions: list[list[str]] = [[]]
+    depth = 0
+    for token in _DEFINITION_TOKEN.findall(create_table):
+        if token in "([{":
+            depth += 1
+        elif token in ")]}":
+            depth -= 1
+        elif depth == 1 and token == ",":
+            definitions.append([])
+        elif depth == 1:
+            definitions[-1].append(token)
+    return [words[1:] for words in definitions]

@@ -1,0 +1,100 @@
+"""Reads whole columns out of DuckDB as Arrow arrays."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from strom_sqla.backends.columns import (
+    WIDE,
+    WIDE_INTERVAL,
+    SourceColumn,
+    array_of,
+    raw_values,
+    spread,
+    uuid_words,
+    validity,
+)
+from strom_sqla.backends.duckdb.catalog import StoredTable
+from strom_sqla.backends.duckdb.files import FileSource
+from strom_sqla.backends.duckdb.quoting import identifier
+from strom_sqla.backends.duckdb.watch import WatchedConnection
+from strom_sqla.errors import Declined
+from strom_sqla.plan.catalog import Table, TableColumn
+from strom_sqla.plan.types import Kind, SqlType
+
+# Arrow's offsets have 32 bits, and DuckDB fails on a batch with more text than they reach.
+_BATCH_ROWS = 2**17
+_SIGNED_BY_WIDTH = {1: pa.int8(), 2: pa.int16(), 4: pa.int32(), 8: pa.int64(), 16: WIDE}
+
+
+def count_rows(watched: WatchedConnection, table: Table) -> int:
+    return int(watched.ask(f"SELECT system.main.count_star() FROM {_source(table).sql}")[0][0])
+
+
+def read_columns(
+    watched: WatchedConnection, table: Table, positions: Sequence[int], keeps_order: bool
+) -> Iterator[tuple[int, SourceColumn]]:
+    """Rows come in the order of their rowid, or of their file and place in it. `keeps_order` says a scan does that."""
+    source = _source(table)
+    is_file = isinstance(source, FileSource)
+    if not keeps_order and (is_file or any(column.name.lower() == "rowid" for column in table.columns)):
+        raise Declined(f"Without preserve_insertion_order, the rows of {table.name} have no identity.")
+    order = "" if keeps_order else " ORDER BY source.rowid ASC"
+    # One column at a time takes the least host memory, but a CSV file would be parsed again for each.
+    is_parsed = is_file and "parquet" not in source.sql.lower()
+    for group in [positions] if is_parsed and positions else [[position] for position in positions]:
+        selected = ", ".join(_expression(table.columns[position]) for position in group)
+        relation = watched.raw.sql(f"SELECT {selected} FROM {source.sql} AS source{order}")
+        columns = watched.count(lambda: relation.to_arrow_table(_BATCH_ROWS)).columns  # noqa: B023
+        for position in group:
+            yield position, _convert(columns.pop(0), table.columns[position].type)
+
+
+def _source(table: Table) -> StoredTable | FileSource:
+    assert isinstance(table.identity, StoredTable | FileSource)
+    return table.identity
+
+
+def _expression(column: TableColumn) -> str:
+    """Selects a column in the form that is cheapest to export. None of these can fail."""
+    value, sql_type = "source." + identifier(column.name), column.type
+    match sql_type.kind:
+        case Kind.BOOL:
+            return f"{value}::UTINYINT"
+        case Kind.ENUM:
+            return f"system.main.enum_code({value})"
+        case Kind.NUMERIC if sql_type.precision and (scale := sql_type.scale or 0) + sql_type.precision < 18:
+            digits = f"system.main.multiply({value}, {10**scale}::DECIMAL({scale + 1}, 0))"
+            return f"{digits}::{'INTEGER' if sql_type.precision < 10 else 'BIGINT'}"
+        case Kind.UUID:
+            return f"system.main.unhex(system.main.replace({value}::VARCHAR, '-', ''))"
+        case Kind.INTERVAL:  # Arrow's own form counts nanoseconds, and overflows silently
+            return f"system.main.date_part(['year', 'month', 'day', 'hour', 'minute', 'microseconds'], {value})"
+        case _:
+            return value
+
+
+def _convert(column: pa.ChunkedArray, sql_type: SqlType) -> SourceColumn:
+    chunks = [chunk.storage if isinstance(chunk, pa.ExtensionArray) else chunk for chunk in column.chunks]
+    chunks = [_convert_chunk(chunk, sql_type.kind) for chunk in chunks if len(chunk)]
+    return SourceColumn(pa.chunked_array(chunks, None if chunks else pa.null()), scale=sql_type.scale or 0)
+
+
+def _convert_chunk(chunk: pa.Array, kind: Kind) -> pa.Array:
+    match kind:
+        case Kind.TEXT | Kind.BYTES:
+            return chunk.cast(pa.binary() if chunk.type in (pa.string(), pa.binary()) else pa.large_binary())
+        case Kind.UUID:
+            valid, present = validity(chunk), chunk.drop_null().cast(pa.large_binary()).cast(WIDE)
+            return array_of(spread(uuid_words(raw_values(present, "V16")), valid), valid)
+        case Kind.INTERVAL:
+            years, months, days, hours, minutes, microseconds = (raw_values(part, np.int64) for part in chunk.flatten())
+            intervals = np.empty(len(chunk), WIDE_INTERVAL)
+            intervals["months"], intervals["days"] = 12 * years + months, days
+            intervals["microseconds"] = (60 * hours + minutes) * 60_000_000 + microseconds
+            return array_of(intervals, validity(chunk))
+        case _ if pa.types.is_integer(chunk.type) or pa.types.is_floating(chunk.type):
+            return chunk
+        case _:
+            return chunk.view(_SIGNED_BY_WIDTH[chunk.type.byte_width])

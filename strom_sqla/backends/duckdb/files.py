@@ -1,0 +1,86 @@
+"""Parquet and CSV files that a statement reads as tables."""
+
+import glob
+import json
+import os
+import re
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from strom_sqla.backends.duckdb.signature import Stat, stat
+from strom_sqla.backends.duckdb.watch import WatchedConnection
+from strom_sqla.errors import Declined
+
+FILE_NAME = re.compile(r"\.(parquet|csv|tsv)(\.(gz|zst))?$", re.I)
+SETTLING_NS = 2 * 10**9  # a file could change again within one tick of a coarse clock, and keep its signature
+_READERS = frozenset({"read_parquet", "parquet_scan", "read_csv", "read_csv_auto"})
+_CONSTRUCTORS = frozenset({"list_value", "struct_pack", "row"})
+# With these, which rows there are depends on which columns are read.
+_LENIENT_OPTIONS = re.compile(r"ignore_errors|rejects", re.I)
+
+
+@dataclass(frozen=True, slots=True)
+class FileSource:
+    """The identity of a table that is made of files."""
+
+    sql: str  # as it stands in FROM
+    patterns: tuple[str, ...]
+
+    def __post_init__(self) -> None:
+        if any("://" in pattern or pattern.startswith("~") for pattern in self.patterns):
+            raise Declined("A file is remote, or named from the home folder.")
+
+    def signature(self) -> tuple[tuple[str, Stat | None], ...]:
+        found = [
+            path
+            for pattern in self.patterns
+            for path in sorted({pattern, *glob.glob(pattern, recursive=True, include_hidden=True)})
+        ]
+        if any(os.path.isdir(pattern) for pattern in self.patterns):
+            raise Declined("A folder is read without a pattern for its files.")
+        return tuple((path, file) for path in found if (file := stat(path)))
+
+
+def is_settled(signature: tuple[tuple[str, Stat | None], ...]) -> bool:
+    horizon = time.time_ns() - SETTLING_NS
+    return all(file and file.modified_ns < horizon for _, file in signature)
+
+
+def parse(watched: WatchedConnection, select: str) -> Any:
+    """DuckDB's own syntax tree."""
+    [(text,)] = watched.ask("SELECT system.main.json_serialize_sql($1::VARCHAR)", [select])
+    tree = json.loads(text)
+    if tree["error"] or len(tree["statements"]) != 1:
+        raise Declined("DuckDB cannot give the syntax tree of a view or a table function.")
+    return tree["statements"][0]["node"]
+
+
+def walk(tree: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(tree, dict):
+        yield tree
+    for child in tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list) else ():
+        yield from walk(child)
+
+
+def source_of_call(watched: WatchedConnection, sql: str) -> FileSource:
+    call = parse(watched, f"SELECT * FROM {sql}")["from_table"].get("function") or {}
+    name = call.get("function_name", "").lower()
+    arguments = call.get("arguments") or call.get("children")
+    if name not in _READERS or not arguments:
+        raise Declined(f"The table function {name} is not supported.")
+    if _LENIENT_OPTIONS.search(sql):
+        raise Declined(f"{name} is told to skip rows with errors.")
+    for node in walk(arguments):
+        is_computed = node.get("class") == "FUNCTION" and node["function_name"].lower() not in _CONSTRUCTORS
+        if is_computed or node.get("class") in ("SUBQUERY", "PARAMETER"):
+            raise Declined(f"An argument of {name} is computed.")
+    patterns = []
+    for node in walk(arguments[0]):
+        if node.get("class") not in (None, "FUNCTION"):
+            pattern = node.get("literal", {}).get("text") or node.get("value", {}).get("value")
+            if not isinstance(pattern, str):
+                raise Declined(f"The path given to {name} is not a string.")
+            patterns.append(pattern)
+    return FileSource(sql, tuple(patterns))

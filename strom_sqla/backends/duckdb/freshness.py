@@ -1,0 +1,197 @@
+"""Labels a DuckDB transaction's snapshot of each attached database. docs/freshness.md says why this is sound."""
+
+import os
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import duckdb
+
+from strom_sqla.backends.duckdb.instance import Epoch, Reading
+from strom_sqla.backends.duckdb.quoting import literal
+from strom_sqla.backends.duckdb.rules import SETTINGS
+from strom_sqla.backends.duckdb.signature import database_signature
+from strom_sqla.backends.duckdb.watch import QUERY_NUMBER, Transaction, WatchedConnection
+
+_major, _minor, *_ = duckdb.__version__.split(".")
+VERSION = int(_major), int(_minor)
+# The labels rest on when DuckDB flushes its log and numbers its statements, which it does not promise to keep.
+_TESTED_VERSIONS = ((1, 5), (2, 0))
+_OWN_SETTINGS = ("search_path", "file_search_path", "preserve_insertion_order", "TimeZone", "binary_as_string")
+
+_TRANSACTION_NUMBER = "SELECT system.main.txid_current()"
+# Takes the default database's snapshot, and waits for a checkpoint that is under way.
+_PIN_COLUMNS = ", system.main.txid_current(), database_name, wal_size"
+_PIN_SOURCE = " FROM system.main.pragma_database_size()"
+_PIN_ATTACHED = "SELECT 1 FROM system.main.duckdb_schemas()"
+_DATABASES = "SELECT database_name, path, type FROM system.main.duckdb_databases() WHERE NOT internal"
+
+
+class Database(NamedTuple):
+    path: str | None  # None in memory
+    is_native: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Private:
+    """Stands for the label of a snapshot that cannot be told apart from others."""
+
+    reason: str
+    transaction: Transaction
+
+
+class Sight(NamedTuple):
+    """All that decides what a session's names mean and what its tables hold."""
+
+    changes: int
+    settings: Mapping[str, str]
+    default_database: str
+    databases: Mapping[str, Database]
+    labels: Mapping[str, Hashable]  # by database
+
+
+class Observer:
+    """Keeps up with one connection, in one statement for each look while nothing changes."""
+
+    def __init__(self, watched: WatchedConnection) -> None:
+        self._watched = watched
+        self._setting_names: tuple[str, ...] = ()
+        self._queries: dict[tuple[bool, bool], Any] = {}  # parsed, by whether they pin and read the settings
+        self._settings: Mapping[str, str] = {}
+        self._default_database = ""
+        self._databases: Mapping[str, Database] = {}
+        self._changes = -1
+        self._reading: Reading | None = None
+        self._was_disturbed = True
+
+    def is_in_transaction(self) -> bool:
+        watched = self._watched
+        if watched.transaction is None and not (watched.knows_transaction and watched.exclusive):
+            if self.transaction_number() == self.transaction_number():
+                watched.transaction = Transaction(written=True, used=True)
+            watched.knows_transaction = True
+        return watched.transaction is not None
+
+    def transaction_number(self) -> int:
+        return int(self._watched.ask(_TRANSACTION_NUMBER)[0][0])
+
+    def look(self, transaction: Transaction) -> Sight:
+        watched = self._watched
+        if transaction.number is None:
+            was_used = transaction.used
+            if not self._pin(transaction) and not was_used and not transaction.written:
+                # Nobody has seen this snapshot, so a new one, taken with more knowledge, will do as well.
+                watched.rollback()
+                self._begin_epoch()
+                watched.begin()
+                assert watched.transaction
+                transaction = watched.transaction
+                self._pin(transaction)
+        else:
+            self._observe(transaction, pin=False)
+        labels = transaction.labels
+        if transaction.written:
+            private = Private("The transaction may have written to the database.", transaction)
+            labels = dict.fromkeys([*self._databases, "temp"], private)
+        return Sight(watched.changes, self._settings, self._default_database, self._databases, labels)
+
+    def _pin(self, transaction: Transaction) -> bool:
+        """Takes the snapshot and labels it. False if a second try could label more of it."""
+        watched = self._watched
+        watched.use()
+        pins_attached = len(self._databases) > 1
+        if pins_attached:
+            watched.ask(_PIN_ATTACHED)
+        rows = self._observe(transaction, pin=True)
+        transaction.number = rows[0][1]
+        log_sizes = {row[2]: row[3] for row in rows}
+        is_complete = True
+        for name, database in self._databases.items():
+            label: Hashable = None
+            if not database.is_native:
+                label = name
+            elif VERSION not in _TESTED_VERSIONS:
+                label = Private(f"Changes cannot be detected in DuckDB {duckdb.__version__}.", transaction)
+            elif pins_attached or name == self._default_database:
+                label = self._label(transaction, database.path, log_sizes.get(name))
+            if label is None:
+                is_complete = False
+                cause = "changed as the transaction began" if database.path else "is open to unseen connections"
+                label = Private(f"Database {name} {cause}.", transaction)
+            transaction.labels[name] = label
+        return is_complete
+
+    def _label(self, transaction: Transaction, path: str | None, log_size: str | None) -> Hashable:
+        if path is None:
+            # This must be a later statement than the one that took the snapshot, whose number came first.
+            reading, _ = self._watched.probe(self._query(pin=False, settings=False))
+            epoch = transaction.epoch
+            return epoch if epoch and reading.is_quiet_since(epoch.start) else None
+        signature = database_signature(path)
+        if signature is None:
+            return Private("The database's file cannot be read.", transaction)
+        if signature != transaction.signatures.get(path):
+            return None
+        if signature.log is None and log_size != "0 bytes":
+            return Private("The database does not write its log, so its changes cannot be detected.", transaction)
+        return signature
+
+    def _begin_epoch(self) -> None:
+        """Starts an epoch if no connection can be in the middle of a write. Call outside a transaction."""
+        if all(database.path for database in self._databases.values()):
+            return
+        watched, instance = self._watched, self._watched.instance
+        with instance.lock:
+            members = set(instance.members)
+        reading, [(_, connections)] = watched.probe(f"{QUERY_NUMBER}, count FROM system.main.duckdb_connection_count()")
+        with instance.lock:
+            harmless = [member for member in members & set(instance.members) if member is watched or member.is_harmless]
+            if connections == len(harmless) and not (instance.epoch and reading.is_quiet_since(instance.epoch.start)):
+                instance.epoch = Epoch(reading)
+
+    def _observe(self, transaction: Transaction, pin: bool) -> list[Any]:
+        """Reads the statement counter, and the settings and attached databases if anyone may have changed them."""
+        watched = self._watched
+        has_changed = watched.changes != self._changes
+        # Where another engine was busy before the last look it will be again, so ask for everything at once.
+        reads_settings = has_changed or self._was_disturbed
+        reading, rows = watched.probe(self._query(pin, reads_settings))
+        self._was_disturbed = not reading.is_quiet_since(self._reading)
+        if not watched.exclusive:
+            transaction.written |= not reading.is_quiet_since(transaction.reading)
+            watched.changes += self._was_disturbed
+        if has_changed or self._was_disturbed:
+            row = rows[0] if reads_settings else watched.ask(self._query(pin=False, settings=True))[0]
+            self._default_database, *values = row[-1 - len(self._setting_names) :]
+            self._settings = dict(zip(self._setting_names, values, strict=True))
+            if has_changed or len(self._databases) > 1:
+                self._read_databases()
+        if pin and len(rows) != len(self._databases):
+            self._read_databases()
+        self._reading, self._changes = reading, watched.changes
+        return rows
+
+    def _read_databases(self) -> None:
+        self._databases = {
+            name: Database(os.path.realpath(path) if path and path != ":memory:" else None, kind == "duckdb")
+            for name, path, kind in self._watched.ask(_DATABASES)
+        }
+        self._watched.instance.paths = tuple(path for path, native in self._databases.values() if path and native)
+
+    def _query(self, pin: bool, settings: bool) -> Any:
+        """These are parsed once but not prepared, since DuckDB would then fold the counter into a constant."""
+        if (pin, settings) not in self._queries:
+            text = QUERY_NUMBER + _PIN_COLUMNS * pin
+            if settings:
+                if not self._setting_names:
+                    known = {
+                        name.lower() for (name,) in self._watched.ask("SELECT name FROM system.main.duckdb_settings()")
+                    }
+                    wanted = dict.fromkeys((*SETTINGS, *_OWN_SETTINGS))
+                    self._setting_names = tuple(name for name in wanted if name.lower() in known)
+                text += ", system.main.current_database()"
+                text += "".join(
+                    f", system.main.current_setting({literal(name)})::VARCHAR" for name in self._setting_names
+                )
+            [self._queries[pin, settings]] = self._watched.raw.extract_statements(text + _PIN_SOURCE * pin)
+        return self._queries[pin, settings]

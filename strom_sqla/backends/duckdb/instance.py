@@ -1,0 +1,82 @@
+"""What the watched connections of one DuckDB instance know together.
+
+DuckDB numbers the statements of all an instance's connections in one sequence. Taking away the statements known to be
+harmless leaves a count of those that may have changed something.
+"""
+
+import os
+import threading
+import weakref
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from strom_sqla.backends.session import TransientDatabase
+
+
+class Member(Protocol):
+    @property
+    def is_harmless(self) -> bool:
+        """Whether the connection is sure not to be in the middle of a statement that changes something."""
+
+
+class Reading(NamedTuple):
+    """Bounds on how many statements so far may have changed something. They differ while other threads read."""
+
+    least: int
+    most: int
+
+    def is_quiet_since(self, earlier: "Reading | None") -> bool:
+        return earlier is not None and self.most == earlier.least
+
+
+@dataclass(frozen=True, eq=False)
+class Epoch:
+    """A stretch of time in which in-memory databases do not change. It begins at a moment when nothing was writing."""
+
+    start: Reading
+
+
+class Instance:
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.members: weakref.WeakSet[Member] = weakref.WeakSet()
+        self.started = 0  # harmless statements
+        self.finished = 0
+        self.epoch: Epoch | None = None
+        self.paths: tuple[str, ...] = ()  # of the database files last seen attached
+        members = self.members
+        self.identity = TransientDatabase(lambda: bool(members))
+
+    def start(self) -> None:
+        with self.lock:
+            self.started += 1
+
+    def finish(self, took_number: bool) -> None:
+        """A statement that failed may or may not have taken a number, so it counts as one that we do not know."""
+        with self.lock:
+            if took_number:
+                self.finished += 1
+            else:
+                self.started -= 1
+
+
+_instances: weakref.WeakValueDictionary[str, Instance] = weakref.WeakValueDictionary()
+_lock = threading.Lock()
+
+
+def join_instance(member: Member, name: str | None, path: str | None) -> Instance:
+    """DuckDB shares an instance between connections to one file, or to one `:memory:name`."""
+    key = None
+    if name and name.startswith(":memory:"):
+        key = name if name != ":memory:" else None
+    elif name and path:
+        key = os.path.realpath(path)
+    with _lock:
+        instance = _instances.get(key) if key else None
+        if instance is None or not instance.members:
+            instance = Instance()
+            if key:
+                _instances[key] = instance
+        with instance.lock:
+            instance.members.add(member)
+    return instance

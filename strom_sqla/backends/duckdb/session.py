@@ -1,0 +1,218 @@
+"""The Session of a DuckDB connection."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple, NoReturn
+from weakref import WeakKeyDictionary
+
+import duckdb
+
+from strom_sqla.backends.assumptions import Recording, RecordingCatalog
+from strom_sqla.backends.columns import Fetched, SourceColumn
+from strom_sqla.backends.duckdb import fetch, files
+from strom_sqla.backends.duckdb.catalog import DuckDBNames, StoredTable
+from strom_sqla.backends.duckdb.files import FileSource
+from strom_sqla.backends.duckdb.freshness import VERSION, Observer, Private, Sight
+from strom_sqla.backends.duckdb.rules import rules_for
+from strom_sqla.backends.duckdb.types import converter_for, sql_type_of
+from strom_sqla.backends.duckdb.watch import WatchedConnection
+from strom_sqla.backends.results import convert_rows
+from strom_sqla.backends.session import (
+    Assumptions,
+    Columns,
+    Description,
+    Parameters,
+    Session,
+    Snapshot,
+    TransactionLost,
+)
+from strom_sqla.errors import Declined
+from strom_sqla.plan.catalog import Table
+from strom_sqla.sql.rules import Rules
+from strom_sqla.sql.statement import ParameterStyle
+
+
+class _Context(NamedTuple):
+    """What has been worked out under one sight."""
+
+    sight: Sight
+    names: DuckDBNames
+    rules: Rules
+    checked: WeakKeyDictionary[Recording, tuple[Hashable, Snapshot]]  # with the signatures of its files
+
+
+def open_session(watched: WatchedConnection) -> Session:
+    return DuckDBSession(watched)
+
+
+class DuckDBSession:
+    parameter_style = ParameterStyle.NATIVE
+
+    def __init__(self, watched: WatchedConnection) -> None:
+        self.database: Hashable = ("duckdb", watched.path) if watched.path else watched.instance.identity
+        self._watched = watched
+        self._observer = Observer(watched)
+        self._token = object()
+        self._context: _Context | None = None
+        self._signatures: dict[FileSource, Hashable] = {}  # as of the last check
+        # Within one statement:
+        self._has_looked = False
+        self._owns_transaction = False
+        self._was_unused = False
+
+    @contextmanager
+    def statement(self) -> Iterator[None]:
+        self._has_looked = self._owns_transaction = self._was_unused = False
+        try:
+            yield
+        finally:
+            if self._owns_transaction:
+                with suppress(duckdb.Error):
+                    self._watched.rollback()
+
+    def catalog(self) -> RecordingCatalog:
+        context = self._look()
+        return RecordingCatalog(_GuardedNames(self, context.names), context.rules)
+
+    def describe(self, sql: str, parameters: Parameters) -> Description:
+        self._look()
+        raw, query = self._watched.raw, f"DESCRIBE {sql}"
+        with self.guard():
+            # In each version, this is the way on which a binder's error leaves the transaction alive.
+            if VERSION >= (2, 0):
+                rows = self._watched.count(lambda: raw.sql(query, params=parameters or None).fetchall())
+            else:
+                rows = self._watched.ask(query, parameters or None)
+            columns = [(row[0], raw.sqltype(row[1])) for row in rows]
+        return Description(
+            tuple(name for name, _ in columns),
+            tuple(sql_type_of(duckdb_type) for _, duckdb_type in columns),
+            [(name, duckdb_type, None, None, None, None, None) for name, duckdb_type in columns],
+        )
+
+    def check(self, assumptions: Assumptions, sql: str, parameters: Parameters) -> Snapshot | None:
+        assert isinstance(assumptions, Recording)
+        context = self._look()
+        self._signatures = signatures = {
+            table.identity: table.identity.signature()
+            for table in assumptions.tables
+            if isinstance(table.identity, FileSource)
+        }
+        known = context.checked.get(assumptions)
+        if known and known[0] == signatures:
+            return known[1]
+        if not assumptions.holds(_GuardedNames(self, context.names), context.rules):
+            return None
+        labels = {table: self._label(table, context.sight) for table in assumptions.tables}
+        snapshot = Snapshot(
+            {table: label for table, label in labels.items() if not isinstance(label, Private)},
+            tuple(dict.fromkeys(label.reason for label in labels.values() if isinstance(label, Private))),
+        )
+        if not (signatures and snapshot.reasons):
+            context.checked[assumptions] = signatures, snapshot
+        return snapshot
+
+    def estimate_rows(self, table: Table) -> int:
+        return self._look().names.estimates.get(table.identity, 0)
+
+    def fetch(self, snapshot: Snapshot, columns: Columns) -> Fetched:
+        keeps_order = self._look().sight.settings["preserve_insertion_order"] == "true"
+
+        def read() -> Iterator[tuple[Table, int, SourceColumn]]:
+            with self.guard():
+                for table, positions in columns.items():
+                    for position, column in fetch.read_columns(self._watched, table, positions, keeps_order):
+                        self._confirm(snapshot)
+                        yield table, position, column
+                        del column
+
+        with self.guard():
+            rows = {table: fetch.count_rows(self._watched, table) for table in columns}
+            self._confirm(snapshot)
+        return Fetched(rows, read())
+
+    def still_sees(self, snapshot: Snapshot) -> bool:
+        return all(source.signature() == signature for source, signature in self._signatures.items())
+
+    def rows(self, description: Description, columns: Sequence[list[Any]]) -> list[tuple[Any, ...]]:
+        time_zone = self._look().sight.settings.get("TimeZone", "UTC")
+        return convert_rows(columns, [converter_for(sql_type, time_zone) for sql_type in description.types])
+
+    def rowcount(self, rows: int) -> int:
+        return -1
+
+    @contextmanager
+    def guard(self) -> Iterator[None]:
+        """Turns the database's refusal of one of our statements into a reason to decline."""
+        try:
+            yield
+        except duckdb.Error as error:
+            self._recover(error)
+
+    def _recover(self, error: duckdb.Error) -> NoReturn:
+        if isinstance(error, duckdb.InterruptException):
+            raise TransactionLost(error) from None
+        if not isinstance(error, duckdb.TransactionException | duckdb.ConnectionException):
+            try:
+                self._watched.ask("SELECT 1")
+            except duckdb.Error:
+                if not self._was_unused:
+                    raise TransactionLost(error) from None
+                self._watched.rollback()
+                self._watched.begin()
+                self._has_looked = False
+        raise Declined(f"The database refused a statement with {type(error).__name__}.") from error
+
+    def _look(self) -> _Context:
+        if self._has_looked and self._context:
+            return self._context
+        watched = self._watched
+        try:
+            if not self._observer.is_in_transaction():
+                watched.begin()
+                self._owns_transaction = True
+            assert watched.transaction
+            was_used = watched.transaction.used
+            sight = self._observer.look(watched.transaction)
+        except duckdb.Error as error:
+            raise Declined(f"The database refused a statement with {type(error).__name__}.") from error
+        self._was_unused = not was_used and not watched.transaction.written
+        if self._context is None or self._context.sight != sight:
+            names = DuckDBNames(watched, sight, self._token)
+            self._context = _Context(sight, names, rules_for(VERSION, sight.settings), WeakKeyDictionary())
+        self._has_looked = True
+        return self._context
+
+    def _label(self, table: Table, sight: Sight) -> Hashable:
+        source = table.identity
+        if isinstance(source, StoredTable):
+            # Only this connection can change its temporary tables.
+            return sight.labels.get(source.database, sight.changes if source.database == "temp" else self._unlabelled())
+        assert isinstance(source, FileSource) and self._watched.transaction
+        signature = source.signature()
+        if signature != self._signatures[source] or not files.is_settled(signature):
+            return Private("A file was modified in the last two seconds.", self._watched.transaction)
+        return signature, tuple(sight.settings.items())
+
+    def _unlabelled(self) -> Private:
+        assert self._watched.transaction
+        return Private("A database was attached after the transaction began.", self._watched.transaction)
+
+    def _confirm(self, snapshot: Snapshot) -> None:
+        """Declines if what has just been read may come from outside the snapshot."""
+        transaction = self._watched.transaction
+        assert transaction
+        has_ended = not self._watched.exclusive and self._observer.transaction_number() != transaction.number
+        if has_ended or not self.still_sees(snapshot):
+            raise Declined("A file changed, or the transaction ended, while a table was being read.")
+
+
+class _GuardedNames:
+    """Names whose every question runs under the session's guard."""
+
+    def __init__(self, session: DuckDBSession, names: DuckDBNames) -> None:
+        self.relation = session.guard()(names.relation)
+        self.file = session.guard()(names.file)
+        self.is_builtin = session.guard()(names.is_builtin)
+        self.named_type = session.guard()(names.named_type)
+        self.ask = names.ask

@@ -1,0 +1,177 @@
+"""A stand-in for a DuckDB connection that notes what its user does with it.
+
+DuckDB cannot say whether a transaction has written, and every question costs a good part of a kernel's run time.
+"""
+
+import os
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, Self, TypeVar
+
+import duckdb
+
+from strom_sqla.backends.duckdb.effects import Effect, effect_of
+from strom_sqla.backends.duckdb.instance import Epoch, Reading, join_instance
+from strom_sqla.backends.duckdb.signature import DatabaseSignature, database_signature
+
+Outcome = TypeVar("Outcome")
+QUERY_NUMBER = "SELECT system.main.current_query_id()"
+_PATH = "SELECT path FROM system.main.duckdb_databases() WHERE database_name = system.main.current_database()"
+
+_HARMLESS = frozenset(
+    {"description", "rowcount", "interrupt", "query_progress", "cursor", "duplicate", "extract_statements"}
+    | {"fetchone", "fetchmany", "fetchall", "fetchdf", "fetchnumpy", "fetch_df", "fetch_df_chunk", "df", "pl"}
+    | {"arrow", "fetch_arrow_table", "fetch_record_batch", "to_arrow_table", "to_arrow_reader", "torch", "tf"}
+)
+# These act at once. Any other method may return an object through which the connection can be used unseen.
+_WRITING = frozenset(
+    {"append", "register", "unregister", "checkpoint", "create_function", "remove_function"}
+    | {"install_extension", "load_extension", "register_filesystem", "unregister_filesystem"}
+)
+
+
+@dataclass(eq=False)
+class Transaction:
+    written: bool = False
+    used: bool = False  # until then DuckDB has not taken its snapshot
+    # As they were before the snapshot was taken:
+    signatures: dict[str, DatabaseSignature | None] = field(default_factory=dict)
+    epoch: Epoch | None = None
+    reading: Reading | None = None  # only where statements can pass unseen
+    # Set when the snapshot is labelled:
+    number: int | None = None
+    labels: dict[str, Hashable] = field(default_factory=dict)  # by database
+
+
+class WatchedConnection:
+    """`name` is what `duckdb.connect` was given. `exclusive` says that the connection is new and nobody else has it."""
+
+    def __init__(self, raw: duckdb.DuckDBPyConnection, name: str | None = None, *, exclusive: bool) -> None:
+        self.raw = raw
+        self.exclusive = exclusive
+        self.transaction: Transaction | None = None
+        self.knows_transaction = exclusive
+        self.changes = 0  # rises when this connection may have changed a setting, a name or a row
+        self._writing = False  # DuckDB may put off a statement's commit until the next one
+        self.path: str | None = None
+        with suppress(duckdb.Error):
+            [(path,)] = raw.execute(_PATH).fetchall()
+            self.path = os.path.realpath(path) if path and os.path.isfile(path) else None
+        self.instance = join_instance(self, name, self.path)
+        if self.path and not self.instance.paths:
+            self.instance.paths = (self.path,)
+
+    @property
+    def is_harmless(self) -> bool:
+        return self.exclusive and not self._writing
+
+    def execute(self, query: Any, *arguments: Any, **options: Any) -> Self:
+        effect = effect_of(query)
+        if effect is Effect.READ:
+            self.use()
+            self.count(lambda: self.raw.execute(query, *arguments, **options))
+        elif query == "":
+            self.raw.execute(query)
+        else:
+            self._note(effect)
+            self.raw.execute(query, *arguments, **options)
+        return self
+
+    def executemany(self, query: Any, *arguments: Any, **options: Any) -> Self:
+        self._note(Effect.CONTROL if effect_of(query) is Effect.CONTROL else Effect.WRITE)
+        self.raw.executemany(query, *arguments, **options)
+        return self
+
+    def begin(self) -> Self:
+        reading = None if self.exclusive else self.probe(QUERY_NUMBER)[0]
+        self.count(self.raw.begin)
+        self.transaction, self.knows_transaction = Transaction(reading=reading), True
+        return self
+
+    def commit(self) -> Self:
+        if self.transaction and not self.transaction.written and self.exclusive:
+            self._end(lambda: self.count(self.raw.commit))
+        else:
+            self._writing = True
+            self._end(self.raw.commit)
+        return self
+
+    def rollback(self) -> Self:
+        def roll_back() -> duckdb.Error | None:
+            try:
+                self.raw.rollback()
+            except duckdb.TransactionException as error:  # there was none; the attempt still takes a number
+                return error
+            return None
+
+        if error := self._end(lambda: self.count(roll_back)):
+            raise error
+        return self
+
+    def close(self) -> None:
+        with self.instance.lock:
+            self.instance.members.discard(self)
+        self.raw.close()
+
+    def __getattr__(self, name: str) -> Any:
+        attribute = getattr(self.raw, name)
+        if name in _HARMLESS or not callable(attribute):
+            return attribute
+
+        def call(*arguments: Any, **options: Any) -> Any:
+            self._note(Effect.WRITE if name in _WRITING else Effect.CONTROL)
+            outcome = attribute(*arguments, **options)
+            if outcome is self.raw:
+                return self
+            if outcome is not None and name not in _WRITING:
+                self.exclusive = False
+            return outcome
+
+        return call
+
+    def count(self, statement: Callable[[], Outcome]) -> Outcome:
+        """Runs one statement that changes nothing."""
+        succeeded = False
+        self.instance.start()
+        try:
+            outcome = statement()
+            succeeded = True
+        finally:
+            self.instance.finish(succeeded)
+        self._writing = False
+        return outcome
+
+    def ask(self, query: Any, parameters: Any = None) -> list[Any]:
+        return self.count(lambda: self.raw.execute(query, parameters).fetchall())
+
+    def probe(self, query: Any) -> tuple[Reading, list[Any]]:
+        """Runs a query whose first column is its own number."""
+        finished = self.instance.finished
+        rows = self.ask(query)
+        return Reading(rows[0][0] - self.instance.started, rows[0][0] - finished - 1), rows
+
+    def use(self) -> None:
+        """Call before any statement that may take the transaction's snapshot."""
+        transaction = self.transaction
+        if transaction and not transaction.used:
+            transaction.used = True
+            transaction.signatures = {path: database_signature(path) for path in self.instance.paths}
+            transaction.epoch = self.instance.epoch
+
+    def _note(self, effect: Effect) -> None:
+        self.use()
+        self.changes += 1
+        self._writing = True
+        if self.transaction and effect is not Effect.SETTING:
+            self.transaction.written = True
+        if effect is Effect.CONTROL:
+            self.transaction, self.knows_transaction = None, False
+
+    def _end(self, ending: Callable[[], Outcome]) -> Outcome:
+        if not self.knows_transaction or (self.transaction and self.transaction.written):
+            self.changes += 1
+        self.transaction, self.knows_transaction = None, False
+        outcome = ending()
+        self.knows_transaction, self._writing = True, False
+        return outcome

@@ -1,0 +1,198 @@
+"""Resolves names by asking the session itself. One object serves for as long as the session's sight is unchanged."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from strom_sqla.backends.postgresql.channel import Channel
+from strom_sqla.backends.postgresql.quoting import identifier, literal
+from strom_sqla.backends.postgresql.types import FIRST_USER_OID, builtin_type
+from strom_sqla.errors import Declined
+from strom_sqla.plan.catalog import Table, TableColumn, View
+from strom_sqla.plan.types import Kind, SqlType
+
+DEFAULT_COLLATION = 'pg_catalog."default"'
+_DEFAULT_COLLATION_OID = 100
+_BYTE_ORDER_LOCALES = frozenset({"c", "posix", "c.utf-8", "c.utf8"})
+_ROWS_PER_PAGE = 60  # a guess, for a table that has not been analyzed
+
+_RELATION = """
+    SELECT json_build_object(
+        'oid', c.oid::int8, 'schema', n.nspname, 'name', c.relname, 'kind', c.relkind,
+        'definition', CASE WHEN c.relkind = 'v' THEN pg_get_viewdef(c.oid) END,
+        'columns', (
+            SELECT json_agg(json_build_array(attname, atttypid::int8, atttypmod, attcollation::int8, attnotnull,
+                                             format_type(atttypid, atttypmod)) ORDER BY attnum)
+            FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped),
+        'members', (
+            WITH RECURSIVE tree(oid) AS (
+                SELECT c.oid UNION SELECT inhrelid FROM pg_inherits, tree WHERE inhparent = tree.oid AND NOT {only})
+            SELECT json_agg(json_build_array(
+                m.oid::int8, m.relkind, m.relpersistence, m.relhassubclass, m.relrowsecurity,
+                pg_relation_filenode(m.oid)::int8, (SELECT amname FROM pg_am WHERE oid = m.relam),
+                pg_relation_size(m.oid) / current_setting('block_size')::int8, m.reltuples::int8) ORDER BY m.oid)
+            FROM tree JOIN pg_class m USING (oid))
+    )::text
+    FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = to_regclass({name})
+"""
+_TYPE = """
+    SELECT json_build_array(typtype, typbasetype::int8, typtypmod, format_type(oid, NULL),
+        (SELECT json_agg(enumlabel ORDER BY enumsortorder) FROM pg_enum WHERE enumtypid = t.oid))::text
+    FROM pg_type t WHERE oid = {oid}
+"""
+# Whole rows, because the columns that hold a locale differ from version to version.
+_COLLATION = """
+    SELECT to_json(c)::text, n.nspname::text, (SELECT to_json(d)::text FROM pg_database d WHERE datname = current_database())
+    FROM pg_collation c JOIN pg_namespace n ON n.oid = c.collnamespace WHERE c.oid = {oid}
+"""
+_USER_DEFINED = f"""
+    SELECT proname::text FROM pg_proc WHERE oid >= {FIRST_USER_OID} AND pg_function_is_visible(oid)
+    UNION SELECT oprname::text FROM pg_operator WHERE oid >= {FIRST_USER_OID} AND pg_operator_is_visible(oid) AND NOT EXISTS (
+        SELECT FROM pg_type WHERE oid IN (oprleft, oprright) AND oid >= {FIRST_USER_OID} AND typtype IN ('b', 'c'))
+"""
+
+
+@dataclass(frozen=True, slots=True)
+class TableKey:
+    oid: int
+    only: bool
+
+
+class Member(NamedTuple):
+    """A relation itself, or one of its partitions or children."""
+
+    oid: int
+    kind: str
+    persistence: str
+    has_children: bool
+    has_row_security: bool
+    file: int | None
+    access_method: str | None
+    pages: int
+    rows: int
+
+
+@dataclass(frozen=True, slots=True)
+class Relation:
+    oid: int
+    sql: str  # its qualified name, after ONLY where that applies
+    meaning: Table | View
+    members: tuple[Member, ...]
+    never_null: frozenset[int]  # positions
+
+    @property
+    def estimated_rows(self) -> int:
+        stored = [member for member in self.members if member.kind != "p"]
+        return sum(member.rows if member.rows > 0 else member.pages * _ROWS_PER_PAGE for member in stored)
+
+
+class PostgresNames:
+    def __init__(self, channel: Channel, answers: dict[str, Sequence[tuple[Any, ...]]]) -> None:
+        """`answers` remembers what `ask` was told, and may outlive this object."""
+        self._channel = channel
+        self._answers = answers
+        self._relations: dict[tuple[tuple[str, ...], bool], Relation] = {}
+        self._types: dict[int, tuple[SqlType | None, bool]] = {}
+        self._collations: dict[int, tuple[str | None, bool]] = {}
+        self._user_defined: frozenset[str] | None = None
+
+    def relation(self, name: tuple[str, ...], only: bool) -> Table | View:
+        return self.details(name, only).meaning
+
+    def details(self, name: tuple[str, ...], only: bool) -> Relation:
+        if (name, only) not in self._relations:
+            self._relations[name, only] = self._read_relation(name, only)
+        return self._relations[name, only]
+
+    def file(self, sql: str) -> Table:
+        raise Declined("Table functions are not supported.")
+
+    def is_builtin(self, function: str) -> bool:
+        # An operator on a user's own base type or row type cannot apply to the types that the device takes.
+        if self._user_defined is None:
+            self._user_defined = frozenset(name for (name,) in self._channel.query(_USER_DEFINED))
+        return function not in self._user_defined
+
+    def named_type(self, name: tuple[str, ...]) -> SqlType:
+        [(oid,)] = self._channel.query(f"SELECT to_regtype({literal(identifier(*name))})::oid::text")
+        # A cast to a domain would have to check its constraints.
+        found, is_domain = self.user_type(int(oid)) if oid else (None, False)
+        if found is None or is_domain:
+            raise Declined(f"The type {'.'.join(name)} is not supported.")
+        return found
+
+    def ask(self, sql: str) -> Sequence[tuple[Any, ...]]:
+        if sql not in self._answers:
+            if len(self._answers) >= 64:
+                del self._answers[next(iter(self._answers))]
+            self._answers[sql] = self._channel.query(sql)
+        return self._answers[sql]
+
+    def default_collation(self) -> str | None:
+        return self._collation(_DEFAULT_COLLATION_OID)[0]
+
+    def user_type(self, oid: int) -> tuple[SqlType | None, bool]:
+        """An enum, or the type beneath a domain; and whether it is a domain."""
+        if oid not in self._types:
+            [(text,)] = self._channel.query(_TYPE.format(oid=oid))
+            category, base, modifier, name, labels = json.loads(text)
+            found = None
+            if category == "e":
+                found = SqlType(Kind.ENUM, labels=tuple(labels or ()), name=name)
+            elif category == "d":
+                found = builtin_type(base, modifier) or self.user_type(base)[0]
+            self._types[oid] = found, category == "d"
+        return self._types[oid]
+
+    def _read_relation(self, name: tuple[str, ...], only: bool) -> Relation:
+        shown = ".".join(name)
+        rows = self._channel.query(_RELATION.format(name=literal(identifier(*name)), only=only))
+        if not rows:
+            raise Declined(f"{shown} is not a table or a view of the database.")
+        found = json.loads(rows[0][0])
+        oid, columns = found["oid"], found["columns"] or []
+        members = tuple(map(Member._make, found["members"]))
+        if oid < FIRST_USER_OID:
+            raise Declined(f"{shown} belongs to the system.")
+        meaning: Table | View
+        if found["kind"] == "v":
+            # The server qualifies each name that the session's search path would not find.
+            meaning = View(found["name"], found["definition"].strip().removesuffix(";"), tuple(c[0] for c in columns))
+        elif all(member.kind == "p" or (member.kind in "rm" and member.access_method == "heap") for member in members):
+            table_columns = tuple(
+                TableColumn(column, self._column_type(type_oid, modifier, collation, type_name))
+                for column, type_oid, modifier, collation, _, type_name in columns
+            )
+            meaning = Table(TableKey(oid, only), found["name"], table_columns)
+        else:
+            raise Declined(f"{shown} is, or includes, something other than an ordinary table, such as a foreign one.")
+        never_null = frozenset(position for position, column in enumerate(columns) if column[4] and len(members) == 1)
+        return Relation(oid, "ONLY " * only + identifier(found["schema"], found["name"]), meaning, members, never_null)
+
+    def _column_type(self, oid: int, modifier: int, collation_oid: int, name: str) -> SqlType:
+        found = builtin_type(oid, modifier) or (self.user_type(oid)[0] if oid >= FIRST_USER_OID else None)
+        # Without a length, char keeps trailing blanks that it compares without.
+        if found is None or (found.padded and found.length is None):
+            return SqlType(Kind.UNSUPPORTED, name=name)
+        if found.kind is not Kind.TEXT:
+            return found
+        collation, is_deterministic = self._collation(collation_oid)
+        if not is_deterministic:
+            return SqlType(Kind.UNSUPPORTED, name="text with a nondeterministic collation")
+        return replace(found, collation=collation)
+
+    def _collation(self, oid: int) -> tuple[str | None, bool]:
+        """Its name, or None if it is the default and sorts by bytes; and whether only equal bytes are equal in it."""
+        if oid not in self._collations:
+            [(collation_text, schema, database_text)] = self._channel.query(_COLLATION.format(oid=oid))
+            collation, database = json.loads(collation_text), json.loads(database_text)
+            name: str | None = identifier(schema, collation["collname"])
+            if oid == _DEFAULT_COLLATION_OID:
+                provider = database.get("datlocprovider", "c")
+                by_bytes = provider == "b" or (
+                    provider == "c" and database["datcollate"].lower() in _BYTE_ORDER_LOCALES
+                )
+                name = None if by_bytes else DEFAULT_COLLATION
+            self._collations[oid] = name, collation["collisdeterministic"]
+        return self._collations[oid]

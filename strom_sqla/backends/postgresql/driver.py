@@ -1,0 +1,70 @@
+"""The little that the backend needs of a PostgreSQL driver."""
+
+from collections.abc import Hashable, Sequence
+from enum import Enum, auto
+from typing import Any, Protocol
+
+from strom_sqla.backends.results import Converter
+from strom_sqla.backends.session import Parameters
+from strom_sqla.sql.statement import ParameterStyle
+
+
+class Status(Enum):
+    IDLE = auto()
+    IN_TRANSACTION = auto()
+    UNUSABLE = auto()  # aborted, busy or closed
+
+
+# By libpq's PGTransactionStatusType.
+STATUSES = {0: Status.IDLE, 2: Status.IN_TRANSACTION}
+
+
+class Driver(Protocol):
+    @property
+    def error(self) -> type[Exception]:
+        """The base of the driver's exceptions."""
+
+    @property
+    def parameter_style(self) -> ParameterStyle: ...
+
+    @property
+    def address(self) -> Hashable:
+        """The server and the database."""
+
+    @property
+    def version(self) -> int: ...
+
+    @property
+    def status(self) -> Status: ...
+
+    @property
+    def autocommit(self) -> bool: ...
+
+    @property
+    def may_prepare(self) -> bool: ...
+
+    def query(self, sql: str, before: str = "", after: str = "") -> list[Any]:
+        """The rows of `sql`, which has no parameters, between two commands and in as few round trips as possible."""
+
+    def query_bytes(self, sql: str) -> list[Any]:
+        """As `query`, for a result that is mostly bytea."""
+
+    def execute(self, sql: str, parameters: Parameters = None) -> Sequence[Any]:
+        """Runs a statement as the caller's own cursor would, and returns its description."""
+
+    def rollback(self) -> None: ...
+
+    def sqlstate(self, error: Exception) -> str | None: ...
+
+    def converter_for(self, oid: int, time_zone: str) -> Converter | None:
+        """What turns a result's value into the driver's. Declines a type that the user loads in a way of their own."""
+
+
+def driver_for(connection: Any) -> Driver:
+    if hasattr(connection, "pgconn"):
+        from strom_sqla.backends.postgresql.psycopg3_driver import Psycopg3Driver
+
+        return Psycopg3Driver(connection)
+    from strom_sqla.backends.postgresql.psycopg2_driver import Psycopg2Driver
+
+    return Psycopg2Driver(connection)

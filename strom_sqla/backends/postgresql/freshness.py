@@ -1,0 +1,134 @@
+"""Finds out, in one round trip, what a PostgreSQL statement would see. docs/freshness.md says why this is sound."""
+
+import json
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from strom_sqla.backends.postgresql.catalog import Relation
+from strom_sqla.backends.postgresql.channel import Channel
+from strom_sqla.backends.postgresql.quoting import identifier, literal, oid_array
+from strom_sqla.backends.postgresql.rules import SETTINGS
+from strom_sqla.errors import Declined
+
+SNAPSHOT = "pg_catalog.pg_current_snapshot()::pg_catalog.text"
+_OWN_SETTINGS = (
+    "transaction_isolation",
+    "server_encoding",
+    "client_encoding",
+    "DateStyle",
+    "IntervalStyle",
+    "TimeZone",
+    "extra_float_digits",
+    "row_security",
+)
+_SETTING_NAMES = tuple(dict.fromkeys((*SETTINGS, *_OWN_SETTINGS)))
+_SESSION = (
+    "pg_catalog.json_build_array("
+    f"{SNAPSHOT}, pg_catalog.pg_current_xact_id_if_assigned() IS NOT NULL, pg_catalog.pg_is_in_recovery(), "
+    "pg_catalog.date_part('epoch', pg_catalog.pg_postmaster_start_time()), CURRENT_USER, "
+    "pg_catalog.current_schemas(true), "
+    + ", ".join(f"pg_catalog.current_setting({literal(name)}, true)" for name in _SETTING_NAMES)
+    + ")::pg_catalog.text"
+)
+# Recovery from a crash keeps the start time and may give out transaction numbers again, but it resets statistics.
+_INCARNATION = """
+    SELECT concat_ws(' ', oid, (SELECT date_part('epoch', stats_reset) FROM pg_stat_get_archiver()))
+    FROM pg_database WHERE datname = current_database()
+"""
+_REDEFINED = """
+    SELECT 1 FROM (
+        SELECT xmax FROM pg_class WHERE oid = ANY ({oids})
+        UNION ALL SELECT xmax FROM pg_attribute WHERE attrelid = ANY ({oids})
+        UNION ALL SELECT xmax FROM pg_rewrite WHERE ev_class = ANY ({oids})
+        UNION ALL SELECT xmax FROM pg_enum
+    ) AS definitions WHERE age(xmax) <= age(xid(pg_snapshot_xmin(pg_current_snapshot()))) LIMIT 1
+"""
+
+
+@dataclass(frozen=True, slots=True)
+class Sight:
+    """All that decides what a session's names mean and what its tables hold."""
+
+    text: str  # as the server sent it
+    snapshot: str
+    has_written: bool
+    is_standby: bool
+    server_start: float
+    schemas: Sequence[str]
+    settings: Mapping[str, str]
+
+    @property
+    def is_read_committed(self) -> bool:
+        return self.settings["transaction_isolation"].startswith("read ")
+
+    @property
+    def blind_spot(self) -> str | None:
+        """Why an equal sight would not prove equal tables."""
+        if self.has_written:
+            return "The transaction has written to the database."
+        oldest, newest, _ = self.snapshot.split(":")
+        if self.is_standby and oldest != newest:
+            return "The server is a standby that is replaying transactions."
+        return None
+
+
+class Access(NamedTuple):
+    """What the server says of one name in the statement."""
+
+    oid: int | None
+    may_read_all: bool  # and not only some columns
+    is_filtered: bool  # by row security
+    file: int | None
+
+
+def read_sight(text: str) -> Sight:
+    snapshot, has_written, is_standby, server_start, _, schemas, *values = json.loads(text)
+    settings = {name: value for name, value in zip(_SETTING_NAMES, values, strict=True) if value is not None}
+    sight = Sight(text, snapshot, has_written, is_standby, server_start, schemas, settings)
+    if settings["server_encoding"] != "UTF8" or settings["client_encoding"] != "UTF8":
+        raise Declined("The encoding of the database or of the client is not UTF8.")
+    if next(schema for schema in schemas if not schema.startswith("pg_temp_")) != "pg_catalog":
+        raise Declined("The setting search_path puts a schema before pg_catalog.")
+    return sight
+
+
+def check_query(relations: Sequence[tuple[tuple[str, ...], Relation]]) -> str:
+    """Selects the session's sight and each name's `Access`. It takes the real statement's locks, as that would."""
+    accesses = [
+        f"pg_catalog.json_build_array(pg_catalog.to_regclass({literal(identifier(*name))})::oid::int8, "
+        f"pg_catalog.has_table_privilege({relation.oid}::oid, 'SELECT'), "
+        f"pg_catalog.row_security_active({relation.oid}::oid), "
+        f"pg_catalog.pg_relation_filenode({relation.oid})::int8)::pg_catalog.text"
+        for name, relation in relations
+    ]
+    locks = [f"NOT EXISTS (SELECT FROM {relation.sql} LIMIT 0)" for _, relation in relations]
+    return f"SELECT {', '.join([_SESSION, *accesses])} WHERE {' AND '.join(locks) or 'true'}"
+
+
+def read_access(text: str) -> Access:
+    return Access._make(json.loads(text))
+
+
+def read_incarnation(channel: Channel) -> Hashable:
+    incarnation: str = channel.query(_INCARNATION)[0][0]
+    return incarnation
+
+
+def require_definitions_in_snapshot(channel: Channel, relations: Sequence[Relation]) -> None:
+    """Under one snapshot for the transaction we read the catalog as it was, but the server reads it as it is."""
+    if channel.query_prepared(_REDEFINED.format(oids=oid_array(relation.oid for relation in relations))):
+        raise Declined("A table was altered after the transaction's snapshot was taken.")
+
+
+def why_private(sight: Sight, relation: Relation, access: Access) -> str | None:
+    name = relation.meaning.name
+    if sight.settings["transaction_isolation"] == "serializable":
+        return "A SERIALIZABLE transaction must read tables itself, to take their predicate locks."
+    if access.is_filtered:
+        return f"Row security applies to table {name}."
+    if any(member.persistence != "p" for member in relation.members):
+        return f"Table {name} is temporary or unlogged."
+    if not sight.is_read_committed and any(member.has_children for member in relation.members):
+        return f"Table {name} may have gained or lost partitions since the transaction's snapshot."
+    return sight.blind_spot

@@ -1,0 +1,76 @@
+"""psycopg 3."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import psycopg
+from psycopg.adapt import AdaptersMap
+from psycopg.pq import Format
+from psycopg.rows import tuple_row
+
+from strom_sqla.backends.postgresql import types
+from strom_sqla.backends.postgresql.driver import STATUSES, Status
+from strom_sqla.backends.results import Converter
+from strom_sqla.backends.session import Parameters
+from strom_sqla.errors import Declined
+from strom_sqla.sql.statement import ParameterStyle
+
+_STANDARD = AdaptersMap(types=psycopg.postgres.types)
+psycopg.postgres.register_default_adapters(_STANDARD)
+
+
+class Psycopg3Driver:
+    error: type[Exception] = psycopg.Error
+
+    def __init__(self, connection: psycopg.Connection[Any]) -> None:
+        self._connection = connection
+        info = connection.info
+        self.address: Hashable = info.host, info.port, info.dbname
+        self.version = info.server_version
+
+    @property
+    def parameter_style(self) -> ParameterStyle:
+        pastes = issubclass(self._connection.cursor_factory, psycopg.ClientCursor)
+        return ParameterStyle.PERCENT_PASTED if pastes else ParameterStyle.PERCENT_BOUND
+
+    @property
+    def status(self) -> Status:
+        pgconn = self._connection.pgconn
+        return Status.UNUSABLE if pgconn.pipeline_status else STATUSES.get(pgconn.transaction_status, Status.UNUSABLE)
+
+    @property
+    def autocommit(self) -> bool:
+        return self._connection.autocommit
+
+    @property
+    def may_prepare(self) -> bool:
+        return self._connection.prepare_threshold is not None
+
+    def query(self, sql: str, before: str = "", after: str = "") -> list[Any]:
+        with psycopg.Cursor(self._connection, row_factory=tuple_row) as cursor:
+            cursor.execute(f"{before};{sql};{after}".encode(), prepare=False)
+            while cursor.rownumber is None and cursor.nextset():
+                pass
+            return cursor.fetchall()
+
+    def query_bytes(self, sql: str) -> list[Any]:
+        with psycopg.Cursor(self._connection, row_factory=tuple_row) as cursor:
+            return cursor.execute(sql.encode(), prepare=False, binary=True).fetchall()
+
+    def execute(self, sql: str, parameters: Parameters = None) -> Sequence[Any]:
+        with self._connection.cursor() as cursor:
+            return cursor.execute(sql.encode(), parameters, prepare=False).description or ()
+
+    def rollback(self) -> None:
+        self._connection.rollback()
+
+    def sqlstate(self, error: Exception) -> str | None:
+        return error.sqlstate if isinstance(error, psycopg.Error) else None
+
+    def converter_for(self, oid: int, time_zone: str) -> Converter | None:
+        if self._connection.adapters.get_loader(oid, Format.TEXT) is not _STANDARD.get_loader(oid, Format.TEXT):
+            raise Declined("A column of the result has a type with a loader of the user's own.")
+        if oid == types.TIMESTAMPTZ:
+            zone = self._connection.info.timezone
+            return lambda value: value.astimezone(zone)
+        return types.CONVERTERS.get(oid)

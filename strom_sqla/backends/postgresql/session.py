@@ -1,0 +1,210 @@
+"""The Session of a PostgreSQL connection."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+from strom_sqla.backends.assumptions import Recording, RecordingCatalog
+from strom_sqla.backends.columns import Fetched
+from strom_sqla.backends.postgresql import fetch, freshness
+from strom_sqla.backends.postgresql.catalog import PostgresNames, Relation
+from strom_sqla.backends.postgresql.channel import Channel, Refused
+from strom_sqla.backends.postgresql.driver import Driver, driver_for
+from strom_sqla.backends.postgresql.freshness import Sight
+from strom_sqla.backends.postgresql.rules import rules_for
+from strom_sqla.backends.postgresql.types import FIRST_USER_OID, builtin_type
+from strom_sqla.backends.results import convert_rows
+from strom_sqla.backends.session import Assumptions, Columns, Description, Parameters, Session, Snapshot
+from strom_sqla.errors import Declined
+from strom_sqla.plan.catalog import Table, View
+from strom_sqla.plan.types import Kind, SqlType
+from strom_sqla.sql.rules import Rules
+from strom_sqla.sql.statement import ParameterStyle
+
+OLDEST_VERSION = 14
+_DATED = (Kind.DATE, Kind.TIMESTAMP, Kind.TIMESTAMPTZ)
+
+
+class _Context(NamedTuple):
+    """What has been worked out under one sight."""
+
+    sight: Sight
+    names: PostgresNames
+    rules: Rules
+
+
+class _Verdict(NamedTuple):
+    """The outcome of a full check, which stands for as long as `query` gives `row`."""
+
+    query: str
+    row: Sequence[str] | None
+    context: _Context
+    relations: Sequence[Relation]
+    sources: dict[Table, fetch.Source]
+    snapshot: Snapshot
+
+
+def open_session(connection: Any) -> Session:
+    return PostgresSession(driver_for(connection))
+
+
+class PostgresSession:
+    def __init__(self, driver: Driver) -> None:
+        self.database: Hashable = "postgresql", driver.address
+        self._driver = driver
+        self._channel = Channel(driver)
+        self._incarnation: Hashable = None
+        self._context: _Context | None = None
+        self._answers: dict[str, Sequence[tuple[Any, ...]]] = {}
+        self._verdicts: WeakKeyDictionary[Recording, _Verdict] = WeakKeyDictionary()
+        # Within one statement:
+        self._has_looked = False
+        self._verdict: _Verdict | None = None
+
+    @property
+    def parameter_style(self) -> ParameterStyle:
+        return self._driver.parameter_style
+
+    @contextmanager
+    def statement(self) -> Iterator[None]:
+        self._has_looked, self._verdict = False, None
+        yield
+
+    def catalog(self) -> RecordingCatalog:
+        context = self._look()
+        return RecordingCatalog(context.names, context.rules)
+
+    def describe(self, sql: str, parameters: Parameters) -> Description:
+        names = self._look().names
+        columns = self._open(sql, parameters)
+        types = []
+        for column in columns:
+            oid = column.type_code
+            found = builtin_type(oid) or (names.user_type(oid)[0] if oid >= FIRST_USER_OID else None)
+            types.append(found or SqlType(Kind.UNSUPPORTED, name=f"type {oid}"))
+        return Description(tuple(column.name for column in columns), tuple(types), columns)
+
+    def check(self, assumptions: Assumptions, sql: str, parameters: Parameters) -> Snapshot | None:
+        assert isinstance(assumptions, Recording)
+        verdict = self._verdicts.get(assumptions)
+        if verdict is None or not self._stands(verdict):
+            verdict = self._judge(assumptions, sql, parameters)
+            if verdict is None:
+                self._verdicts.pop(assumptions, None)
+                return None
+            self._verdicts[assumptions] = verdict
+        if not verdict.context.sight.is_read_committed:
+            freshness.require_definitions_in_snapshot(self._channel, verdict.relations)
+        self._verdict = verdict
+        return verdict.snapshot
+
+    def estimate_rows(self, table: Table) -> int:
+        return self._checked().sources[table].relation.estimated_rows
+
+    def fetch(self, snapshot: Snapshot, columns: Columns) -> Fetched:
+        verdict = self._checked()
+        sources = {table: verdict.sources[table] for table in columns}
+        return fetch.fetch(self._channel, sources, columns, verdict.context.sight.snapshot)
+
+    def still_sees(self, snapshot: Snapshot) -> bool:
+        [(now,)] = self._channel.query(f"SELECT {freshness.SNAPSHOT}")
+        return bool(now == self._checked().context.sight.snapshot)
+
+    def rows(self, description: Description, columns: Sequence[list[Any]]) -> list[tuple[Any, ...]]:
+        settings = self._checked().context.sight.settings
+        for sql_type in description.types:
+            if sql_type.kind is Kind.FLOAT and int(settings["extra_float_digits"]) < 1:
+                raise Declined("The setting extra_float_digits rounds the result.")
+            if sql_type.kind is Kind.INTERVAL and settings["IntervalStyle"] != "postgres":
+                raise Declined("The setting IntervalStyle is not postgres.")
+            if sql_type.kind in _DATED and not settings["DateStyle"].startswith("ISO"):
+                raise Declined("The setting DateStyle is not ISO.")
+        oids = [column.type_code for column in description.cursor_description]
+        return convert_rows(columns, [self._driver.converter_for(oid, settings["TimeZone"]) for oid in oids])
+
+    def rowcount(self, rows: int) -> int:
+        return rows
+
+    def _checked(self) -> _Verdict:
+        assert self._verdict, "check comes first"
+        return self._verdict
+
+    def _open(self, sql: str, parameters: Parameters) -> Sequence[Any]:
+        """Has the server plan the statement and check all its privileges, without reading a row."""
+        with self._channel.sandbox() as driver:
+            driver.execute(f"DECLARE strom NO SCROLL CURSOR FOR {sql}", parameters)
+            return driver.execute("FETCH FORWARD 0 FROM strom")
+
+    def _look(self) -> _Context:
+        if self._has_looked and self._context:
+            return self._context
+        if self._driver.version < OLDEST_VERSION * 10_000:
+            raise Declined(f"PostgreSQL is older than version {OLDEST_VERSION}.")
+        [(text,)] = self._channel.query_prepared(freshness.check_query(()))
+        return self._adopt(text)
+
+    def _adopt(self, text: str) -> _Context:
+        """Keeps what is known of names only if the session's sight proves that it still holds."""
+        context = self._context
+        if context is None or context.sight.text != text or (context.sight.blind_spot and not self._has_looked):
+            sight = freshness.read_sight(text)
+            if context and context.sight.settings != sight.settings:
+                self._answers.clear()
+            names = PostgresNames(self._channel, self._answers)
+            rules = rules_for(divmod(self._driver.version, 10_000), sight.settings, names.default_collation())
+            context = self._context = _Context(sight, names, rules)
+        self._has_looked = True
+        return context
+
+    def _stands(self, verdict: _Verdict) -> bool:
+        if verdict.row is None:
+            return False
+        try:
+            return self._channel.query_prepared(verdict.query) == [verdict.row]
+        except Refused:  # a table may be gone, and its name mean another
+            return False
+
+    def _judge(self, recording: Recording, sql: str, parameters: Parameters) -> _Verdict | None:
+        context = self._look()
+        if not recording.holds(context.names, context.rules):
+            return None
+        names = recording.relation_names()
+        query = freshness.check_query([(name, context.names.details(name, only)) for name, only in names])
+        [row] = self._channel.query_prepared(query)
+        if row[0] != context.sight.text:  # something was committed before the locks were taken
+            context = self._adopt(row[0])
+            if not recording.holds(context.names, context.rules):
+                return None
+        relations = [context.names.details(name, only) for name, only in names]
+        accesses = [freshness.read_access(text) for text in row[1:]]
+        if any(access.oid != relation.oid for access, relation in zip(accesses, relations, strict=True)):
+            self._context = None
+            raise Declined("A table was replaced after the transaction's snapshot was taken.")
+        has_view = any(isinstance(relation.meaning, View) for relation in relations)
+        if has_view and any(member.has_row_security for relation in relations for member in relation.members):
+            raise Declined("A view may read a table with row security, whose policies depend on the view's owner.")
+        self._open(sql, parameters)
+        self._incarnation = self._incarnation or freshness.read_incarnation(self._channel)
+
+        sight = context.sight
+        sources, labels, reasons = {}, {}, []
+        for relation, access in zip(relations, accesses, strict=True):
+            if isinstance(table := relation.meaning, Table):
+                sources[table] = fetch.Source(relation, access.may_read_all)
+                if reason := freshness.why_private(sight, relation, access):
+                    reasons.append(reason)
+                else:
+                    labels[table] = self._label(sight, relation, access)
+        # Grants on single columns are not in the row, and only under READ COMMITTED does the snapshot vouch for them.
+        can_stand = not sight.blind_spot and (sight.is_read_committed or all(a.may_read_all for a in accesses))
+        snapshot = Snapshot(labels, tuple(dict.fromkeys(reasons)))
+        return _Verdict(query, row if can_stand else None, context, relations, sources, snapshot)
+
+    def _label(self, sight: Sight, relation: Relation, access: freshness.Access) -> Hashable:
+        files = tuple((member.oid, member.file) for member in relation.members)
+        # Partitions are read a range of pages at a time, and so in another order than where ctid is off limits.
+        order = (
+            access.may_read_all and len(files) > 1 and -(-max(m.pages for m in relation.members) // fetch.PIECE_PAGES)
+        )
+        return sight.server_start, self._incarnation, sight.snapshot, access.file, files, order

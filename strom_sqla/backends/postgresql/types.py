@@ -1,0 +1,58 @@
+"""PostgreSQL's types as the plan's, and what both drivers make of their values."""
+
+from datetime import timedelta
+
+import numpy as np
+
+from strom_sqla.backends.results import Converter
+from strom_sqla.plan import types
+from strom_sqla.plan.types import Interval, Kind, SqlType
+
+BYTEA, FLOAT4, BPCHAR, VARCHAR, TIMESTAMPTZ, INTERVAL, NUMERIC, UUID = 17, 700, 1042, 1043, 1184, 1186, 1700, 2950
+FIRST_USER_OID = 16384
+_HEADER = 4  # added to a type's modifier
+_BY_OID = {
+    16: types.BOOL,
+    BYTEA: types.BYTES,
+    20: types.INT8,
+    21: types.INT2,
+    23: types.INT4,
+    25: types.TEXT,
+    FLOAT4: types.FLOAT4,
+    701: types.FLOAT8,
+    BPCHAR: SqlType(Kind.TEXT, padded=True),
+    VARCHAR: types.TEXT,
+    1082: types.DATE,
+    1083: types.TIME,
+    1114: types.TIMESTAMP,
+    TIMESTAMPTZ: types.TIMESTAMPTZ,
+    INTERVAL: types.INTERVAL,
+    NUMERIC: types.NUMERIC,
+    UUID: types.UUID,
+}
+
+
+def builtin_type(oid: int, modifier: int = -1) -> SqlType | None:
+    if modifier < _HEADER:
+        return _BY_OID.get(oid)
+    modifier -= _HEADER
+    if oid in (BPCHAR, VARCHAR):
+        return SqlType(Kind.TEXT, length=modifier, padded=oid == BPCHAR)
+    if oid == NUMERIC:
+        precision, scale = modifier >> 16, ((modifier & 0x7FF) ^ 1024) - 1024
+        return None if scale > 38 else types.decimal(max(precision, scale, precision - scale), max(scale, 0))
+    return _BY_OID.get(oid)
+
+
+def _float4(value: float) -> float:
+    """The server writes the shortest text that names the float4, and the driver reads that as a float8."""
+    return float(str(np.float32(value)))
+
+
+def _interval(value: Interval) -> timedelta:
+    years, months = divmod(abs(value.months), 12)
+    days = (365 * years + 30 * months) * (-1 if value.months < 0 else 1)
+    return timedelta(days=days + value.days, microseconds=value.microseconds)
+
+
+CONVERTERS: dict[int, Converter] = {FLOAT4: _float4, INTERVAL: _interval}

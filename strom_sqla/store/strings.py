@@ -1,0 +1,108 @@
+"""Encodes text and bytes: as codes into a dictionary where values are few, else as offsets and bytes."""
+
+import itertools
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from strom_sqla.backends.columns import Collate, Unfit, raw_values
+from strom_sqla.plan.statistics import LONGEST_TEXT, ColumnProfile, Dictionary, Encoding, Part
+from strom_sqla.store.chunks import Array, Chunks, Encoded, width_for
+from strom_sqla.store.distinct import survey_integers
+
+LARGEST_DICTIONARY = 2**16
+# Without a dictionary the device cannot order text by a collation, so a far larger one is worth its cost.
+LARGEST_COLLATED_DICTIONARY = 2**20
+MANY_ROWS = 10_000  # from here on, a column in which nine rows of ten differ gains nothing from a dictionary
+COUNTED_ROWS = 2**21  # up to here, the distinct values of a column without a dictionary are counted exactly
+MOST_BYTES = 2**32 - 1
+
+
+def encode_strings(chunks: Chunks, collate: Collate | None) -> Encoded | Unfit:
+    lengths = chunks.map(lambda chunk, _: pc.max(pc.binary_length(chunk)).as_py() or 0)
+    if max(lengths, default=0) > LONGEST_TEXT:
+        return Unfit(f"a value of more than {LONGEST_TEXT:,} bytes")
+    if collate:
+        limit = LARGEST_COLLATED_DICTIONARY
+    else:
+        limit = LARGEST_DICTIONARY if chunks.rows < MANY_ROWS else min(LARGEST_DICTIONARY, chunks.rows * 9 // 10)
+    coded = _code_chunks(chunks, limit)
+    if coded is not None:
+        found = pa.chunked_array([chunk.dictionary.cast(pa.large_binary()) for chunk in coded], pa.large_binary())
+        values = pc.unique(found)
+        if len(values) <= limit and values.nbytes <= MOST_BYTES:
+            return _encode_codes(chunks, coded, found, (collate or sorted)(values.to_pylist()))
+    return _encode_whole(chunks)
+
+
+def _code_chunks(chunks: Chunks, limit: int) -> list[pa.DictionaryArray] | None:
+    """Codes each chunk by a dictionary of its own. Gives up early on a column with too many values."""
+    head = pa.chunked_array(chunks.arrays or [pa.array([], pa.binary())]).slice(0, 2 * limit)
+    if chunks.rows > len(head) and pc.count_distinct(head).as_py() > limit:
+        return None
+    coded: list[pa.DictionaryArray] = chunks.map(lambda chunk, _: chunk.dictionary_encode())
+    return None if any(len(chunk.dictionary) > limit for chunk in coded) else coded
+
+
+def _encode_codes(
+    chunks: Chunks, coded: list[pa.DictionaryArray], found: pa.ChunkedArray, ordered: list[bytes]
+) -> Encoded:
+    """`found` holds the dictionaries of `coded`, end to end."""
+    dictionary = pa.array(ordered, pa.large_binary())
+    greatest = max(len(ordered) - 1, 0)
+    codes = np.zeros(chunks.rows, f"<u{width_for(greatest)}")
+    translations = pc.index_in(found, value_set=dictionary).to_numpy().astype(codes.dtype)
+    starts = itertools.accumulate((len(chunk.dictionary) for chunk in coded), initial=0)
+    by_row = {place.start: pair for place, pair in zip(chunks.places, zip(coded, starts, strict=False), strict=True)}
+
+    def translate(_: pa.Array, place: slice) -> None:
+        chunk, start = by_row[place.start]
+        size = len(chunk.dictionary)
+        translation = np.append(translations[start : start + size], codes.dtype.type(0))
+        codes[place] = translation[raw_values(chunk.indices.fill_null(size), np.int32)]
+
+    chunks.map(translate)
+    _, unique, ascending = survey_integers(chunks, codes, greatest)
+    profile = ColumnProfile(
+        Encoding.CODED,
+        codes.itemsize,
+        chunks.nulls,
+        distinct=len(ordered),
+        maximum=greatest,
+        unique=unique,
+        ascending=ascending,
+        dictionary=Dictionary(tuple(ordered)),
+    )
+    offsets, content = _layout(dictionary)
+    return Encoded(profile, {Part.VALUES: codes, Part.OFFSETS: offsets.astype(np.uint32), Part.BYTES: content})
+
+
+def _encode_whole(chunks: Chunks) -> Encoded | Unfit:
+    layouts = chunks.map(lambda chunk, _: _layout(chunk.fill_null(b"")))
+    starts = list(itertools.accumulate((len(content) for _, content in layouts), initial=0))
+    if starts[-1] > MOST_BYTES:
+        return Unfit(f"more than {MOST_BYTES:,} bytes in all")
+    offsets, content = np.zeros(chunks.rows + 1, np.uint32), np.empty(starts[-1], np.uint8)
+    by_row = {place.start: pair for place, pair in zip(chunks.places, zip(layouts, starts, strict=False), strict=True)}
+
+    def copy(_: pa.Array, place: slice) -> None:
+        (own_offsets, own_content), start = by_row[place.start]
+        offsets[place.start + 1 : place.stop + 1] = own_offsets[1:].astype(np.int64) + start
+        content[start : start + len(own_content)] = own_content
+
+    chunks.map(copy)
+    counted = pa.chunked_array(chunks.arrays).slice(0, COUNTED_ROWS if chunks.rows <= COUNTED_ROWS else 2**18)
+    found = pc.count_distinct(counted).as_py()
+    # Values that already repeat in the first rows are unlikely to grow in number with the rest.
+    distinct = found * chunks.rows // len(counted) if 2 * found > len(counted) else found
+    profile = ColumnProfile(Encoding.TEXT, 0, chunks.nulls, max(distinct, 1), unique=found == chunks.rows)
+    return Encoded(profile, {Part.OFFSETS: offsets, Part.BYTES: content})
+
+
+def _layout(strings: pa.Array) -> tuple[Array, Array]:
+    """The offsets, from zero, and the bytes of an array without NULLs."""
+    dtype = np.dtype(np.int64 if strings.type == pa.large_binary() else np.int32)
+    _, offset_buffer, content = strings.buffers()
+    offsets = np.frombuffer(offset_buffer, dtype, len(strings) + 1, strings.offset * dtype.itemsize)
+    return offsets - offsets[0], np.frombuffer(content or b"", np.uint8)[offsets[0] : offsets[-1]]
