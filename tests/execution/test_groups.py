@@ -1,0 +1,33 @@
+"""Grouping, through each kind of table and each kind of accumulator."""
+
+import pytest
+
+from tests.database import assert_same
+
+QUERIES = {
+    "no keys": """SELECT count(*), count(price), sum(price), sum(sparse), sum(huge), min(day), max(ratio), min(ratio),
+        sum(ratio), avg(price), avg(id), min(kind), max(price), bit_and(id + 4096), bit_or(hot) FROM facts""",
+    "no rows": "SELECT count(*), sum(price), min(kind), max(note), avg(ratio), max(huge) FROM facts WHERE id < 0",
+    "no table rows": "SELECT kind, count(*) FROM nothing_here GROUP BY kind",
+    "few groups": """SELECT kind, flag, count(*), sum(price * price), sum(sparse), sum(ratio), min(price), max(day)
+        FROM facts GROUP BY kind, flag""",
+    "direct array": "SELECT id, hot, sum(price), count(item) FROM facts GROUP BY id, hot",
+    "more groups than lines": "SELECT day, item, sum(price), max(ratio) FROM facts WHERE id < 700 GROUP BY day, item",
+    "few hashed groups": "SELECT ratio, count(*), sum(price), min(id) FROM facts GROUP BY ratio",
+    "wide keys": "SELECT sparse, huge, count(*) FROM facts WHERE id < 500 GROUP BY sparse, huge",
+    "computed text": """SELECT kind || '/' || substring(note, 6, 1), count(*), max(substring(note, 7)) FROM facts
+        GROUP BY 1""",
+    "text from a case": "SELECT CASE WHEN price > 0 THEN kind ELSE 'other' END, count(*) FROM facts GROUP BY 1",
+    "extremes wider than a word": "SELECT hot, min(huge), max(huge), max(price / 3), sum(price / 7) FROM facts GROUP BY hot",
+    "scale of each value": """SELECT hot, sum(CASE WHEN hot = 2 THEN price * price ELSE 0 END),
+        max(COALESCE(price, 20)) FROM facts GROUP BY hot""",
+    "distinct calls": "SELECT hot, count(DISTINCT item), sum(DISTINCT item), count(DISTINCT kind) FROM facts GROUP BY hot",
+    "distinct rows": "SELECT DISTINCT kind, hot FROM facts",
+    "having": "SELECT item FROM facts GROUP BY item HAVING sum(price) > 0 AND count(*) > 45",
+    "groups of groups": "SELECT n, count(*) FROM (SELECT day, count(price) AS n FROM facts GROUP BY day) s GROUP BY n",
+}
+
+
+@pytest.mark.parametrize("name", QUERIES)
+def test_groups_match_the_database(tables, name):
+    assert isinstance(assert_same(tables, QUERIES[name]), list)

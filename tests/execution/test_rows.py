@@ -1,0 +1,26 @@
+"""Statements that return rows: filtered, sorted, cut and joined end to end."""
+
+import pytest
+
+from tests.database import assert_same
+
+QUERIES = {
+    "every type": "SELECT * FROM facts",
+    "filtered": "SELECT id, note, price * 3, -huge FROM facts WHERE flag OR note LIKE '%12%' OR kind = 'kind 3'",
+    "lists": """SELECT id FROM facts WHERE item IN (1, 7, 14, 900) OR price IN (0.1, 2, 3.333) OR ratio IN (0.25, 4)
+        OR substring(note, 6) IN ('31', '62', '')""",
+    "full sort": "SELECT id, price FROM facts ORDER BY price DESC NULLS LAST, ratio NULLS FIRST, huge, id",
+    "sort by text": "SELECT id FROM facts ORDER BY kind DESC, substring(note, 7) DESC, id",
+    "sort by a quotient": "SELECT id FROM facts WHERE id < 500 ORDER BY price / (hot + 1), id",
+    "top rows": "SELECT id, note FROM facts WHERE hot > 1 ORDER BY day DESC, id LIMIT 7",
+    "page": "SELECT id + 1 FROM facts ORDER BY ratio, id LIMIT 50 OFFSET 1000",
+    "past the end": "SELECT id FROM facts WHERE id < 5 ORDER BY id LIMIT 50 OFFSET 10",
+    "any rows": "SELECT count(*), min(hot) FROM (SELECT hot FROM facts WHERE hot = 4 LIMIT 33) s",
+    "union": """SELECT item, kind, price FROM facts WHERE id < 300 UNION ALL SELECT item, kind, weight FROM items
+        UNION ALL SELECT item, NULL, 1 FROM offers""",
+}
+
+
+@pytest.mark.parametrize("name", QUERIES)
+def test_rows_match_the_database(tables, name):
+    assert isinstance(assert_same(tables, QUERIES[name]), list)

@@ -1,0 +1,13 @@
+"""Settings that push small data down the paths that otherwise only large or unlucky data takes."""
+
+from strom_sqla.codegen.tuning import Tuning
+
+HOSTILE = Tuning(
+    least_capacity=1,
+    most_initial_capacity=2,
+    direct_addressing=False,
+    hash_mask=0,
+    probe_limit=2**30,
+    rows_per_lookup_entry=0,
+    least_lookup_rows=0,
+)
