@@ -12,7 +12,8 @@ INLINE long interval_days(kern_context *cx, interval a) { return a.days; }
 INLINE long interval_microseconds(kern_context *cx, interval a) { return a.microseconds; }
 
 INLINE interval interval_add(kern_context *cx, interval a, interval b) {
-    return interval_from_parts(cx, (long)a.months + b.months, (long)a.days + b.days, add_sat(a.microseconds, b.microseconds));
+    return interval_from_parts(cx, (long)a.months + b.months, (long)a.days + b.days,
+                               add_sat(a.microseconds, b.microseconds));
 }
 
 INLINE interval interval_negate(kern_context *cx, interval a) {
@@ -30,7 +31,8 @@ INLINE double round_to_millionths(double value) { return rint(value * 1e6) / 1e6
 // A month's fraction becomes days, at 30 a month, and a day's fraction becomes time.
 static interval interval_from_fractions(kern_context *cx, double months, double days, double microseconds) {
     if (months == trunc(months) && days == trunc(days))
-        return interval_from_parts(cx, checked_whole(cx, months), checked_whole(cx, days), checked_whole(cx, rint(microseconds)));
+        return interval_from_parts(cx, checked_whole(cx, months), checked_whole(cx, days),
+                                   checked_whole(cx, rint(microseconds)));
     const double spilled = round_to_millionths((months - trunc(months)) * 30);
     const double seconds = round_to_millionths((days - trunc(days) + spilled - trunc(spilled)) * 86400);
     const double carried = trunc(seconds / 86400);

@@ -7,7 +7,8 @@
 static uint map_beyond_ascii(kern_context *cx, uint code, text map) {
     uint low = 0, high = map.length / 12;
     while (low < high) {
-        const uint middle = (low + high) / 2, first = table_entry(map, 3 * middle), last = table_entry(map, 3 * middle + 1);
+        const uint middle = (low + high) / 2, first = table_entry(map, 3 * middle),
+                   last = table_entry(map, 3 * middle + 1);
         if (code < first) {
             high = middle;
         } else if (code > last / 2) {

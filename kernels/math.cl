@@ -102,7 +102,9 @@ INLINE long bits_left_wrapping(kern_context *cx, long a, long count, long bits) 
     return (long)((ulong)a << (count & (max(bits, 32L) - 1)) << (64 - bits)) >> (64 - bits);
 }
 
-INLINE long bits_right_wrapping(kern_context *cx, long a, long count, long bits) { return a >> (count & (max(bits, 32L) - 1)); }
+INLINE long bits_right_wrapping(kern_context *cx, long a, long count, long bits) {
+    return a >> (count & (max(bits, 32L) - 1));
+}
 
 INLINE long bits_left_checked(kern_context *cx, long a, long count, long bits) {
     if (a >= 0 && count >= 0 && (!a || (count < bits && !(a >> (bits - 1 - count))))) return a << count;
@@ -110,4 +112,6 @@ INLINE long bits_left_checked(kern_context *cx, long a, long count, long bits) {
     return 0;
 }
 
-INLINE long bits_right_checked(kern_context *cx, long a, long count, long bits) { return count < 0 || count >= bits ? 0 : a >> count; }
+INLINE long bits_right_checked(kern_context *cx, long a, long count, long bits) {
+    return count < 0 || count >= bits ? 0 : a >> count;
+}

@@ -182,7 +182,8 @@ static numeric numeric_divide(kern_context *cx, numeric a, numeric b) {
     const int2 first = leading_group(x, a.scale), second = leading_group(y, b.scale);
     const int scale = max(16 - 4 * (first.y - second.y - (first.x <= second.x)), max(a.scale, b.scale));
     const int shift = scale - a.scale + b.scale, last = min(shift, 38);
-    const uint256 dividend = uint256_product(numeric_digits_at(cx, (numeric){x, last}, shift), int128_power_of_ten(last));
+    const uint256 dividend =
+        uint256_product(numeric_digits_at(cx, (numeric){x, last}, shift), int128_power_of_ten(last));
     if (scale > 1000 || !magnitude_less(int128_shift_left(dividend.high, 1), y)) {
         kern_fail(cx, FAULT_CANNOT_HOLD);
         return a;
@@ -217,8 +218,9 @@ INLINE numeric numeric_rescale(kern_context *cx, numeric a, int scale) {
     const int dropped = a.scale - scale;
     if (dropped > 38) return numeric_of(0, scale);
     const int128 x = magnitude_of(a.digits), unit = int128_power_of_ten(dropped);
-    const int128 rounded = dropped <= 18 && int128_fits_long(x) ? int128_of((x.low + unit.low / 2) / unit.low)
-                                                                : division_rounded(uint256_divide(uint256_of(x), unit), unit);
+    const int128 rounded = dropped <= 18 && int128_fits_long(x)
+                               ? int128_of((x.low + unit.low / 2) / unit.low)
+                               : division_rounded(uint256_divide(uint256_of(x), unit), unit);
     return (numeric){int128_negate_if(rounded, a.digits.high < 0), scale};
 }
 
@@ -235,7 +237,8 @@ static binary_number binary_divide(binary_number a, int128 divisor) {
     const int128 top = int128_shift_left(a.magnitude, up);
     const int128 high = magnitude_shift_right(magnitude_shift_right(top, 1), down - 1);
     const division result = uint256_divide((uint256){int128_shift_left(top, 128 - down), high}, divisor);
-    return (binary_number){result.quotient, a.exponent - up - 128 + down, a.is_inexact || !int128_is_zero(result.remainder)};
+    return (binary_number){result.quotient, a.exponent - up - 128 + down,
+                           a.is_inexact || !int128_is_zero(result.remainder)};
 }
 
 // With `for_float` it rounds to an odd last bit, after which rounding to a float is as good as rounding only once.
@@ -252,7 +255,8 @@ static double numeric_to_binary(numeric a, bool for_float) {
     binary_number value = {magnitude_of(a.digits), -a.scale, false};
     for (int left = a.scale; left > 0; left -= 54) {
         int128 divisor = int128_of(1);
-        for (int count = min(left, 54); count > 0; count--) divisor = int128_add(int128_shift_left(divisor, 2), divisor);
+        for (int count = min(left, 54); count > 0; count--)
+            divisor = int128_add(int128_shift_left(divisor, 2), divisor);
         value = binary_divide(value, divisor);
     }
     return int128_sign(a.digits) * binary_to_double(value, for_float);

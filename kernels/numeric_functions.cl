@@ -8,8 +8,10 @@ INLINE numeric numeric_cut(kern_context *cx, numeric a, long scale, long away) {
     const int dropped = a.scale - scale;
     const int128 x = magnitude_of(a.digits), unit = int128_power_of_ten(min(dropped, 38));
     division parts = {int128_of(0), x};
-    if (dropped <= 19 && !x.high) parts = (division){{x.low / unit.low, 0}, {x.low % unit.low, 0}};
-    else if (dropped <= 38) parts = uint256_divide(uint256_of(x), unit);
+    if (dropped <= 19 && !x.high)
+        parts = (division){{x.low / unit.low, 0}, {x.low % unit.low, 0}};
+    else if (dropped <= 38)
+        parts = uint256_divide(uint256_of(x), unit);
     const bool steps = !int128_is_zero(parts.remainder) && int128_sign(a.digits) == away;
     return (numeric){int128_negate_if(int128_add(parts.quotient, int128_of(steps)), a.digits.high < 0), scale};
 }
@@ -36,7 +38,8 @@ INLINE numeric numeric_trunc(kern_context *cx, numeric a, long scale) {
 static numeric numeric_root_at(kern_context *cx, numeric a, int scale) {
     if (a.digits.high < 0) kern_fail(cx, FAULT_INVALID_ARGUMENT);
     const int shift = 2 * scale - a.scale, last = min(shift, 38);
-    const uint256 square = uint256_product(numeric_digits_at(cx, (numeric){a.digits, last}, shift), int128_power_of_ten(last));
+    const uint256 square =
+        uint256_product(numeric_digits_at(cx, (numeric){a.digits, last}, shift), int128_power_of_ten(last));
     // The rounded root is the greatest r for which r * (r - 1) is less than the square.
     int128 root = int128_of(0);
     for (int bit = 126; bit >= 0; bit--) {
@@ -61,7 +64,8 @@ static double numeric_average(kern_context *cx, numeric sum, long count) {
     if (!count || int128_is_zero(sum.digits)) return 0;
     const uint256 divisor = uint256_product(int128_of(count), int128_power_of_ten(sum.scale));
     if (!int128_is_zero(divisor.high) || divisor.low.high < 0) return numeric_to_binary(sum, false) / count;
-    if (int128_within(sum.digits, 53) && int128_within(divisor.low, 53)) return (double)(long)sum.digits.low / (long)divisor.low.low;
+    if (int128_within(sum.digits, 53) && int128_within(divisor.low, 53))
+        return (double)(long)sum.digits.low / (long)divisor.low.low;
     binary_number quotient = {magnitude_of(sum.digits), 0, false};
     return int128_sign(sum.digits) * binary_to_double(binary_divide(quotient, divisor.low), false);
 }
@@ -79,7 +83,9 @@ static double numeric_to_double_by_parts(kern_context *cx, numeric a, double uni
            digits_to_double(int128_negate_if(parts.remainder, a.digits.high < 0), is_wide) / unit;
 }
 
-INLINE float digits_to_float(int128 a, bool is_wide) { return is_wide ? (float)digits_to_double(a, true) : (float)(long)a.low; }
+INLINE float digits_to_float(int128 a, bool is_wide) {
+    return is_wide ? (float)digits_to_double(a, true) : (float)(long)a.low;
+}
 
 // It divides doubles, since OpenCL need not round a quotient of floats correctly.
 static float numeric_to_float_by_parts(kern_context *cx, numeric a, double unit, bool is_wide) {

@@ -38,7 +38,8 @@ static numeric parse_numeric(kern_context *cx, text value, bool takes_point) {
             after_point = true;
             continue;
         }
-        result.digits = int128_add(int128_multiply(result.digits, int128_of(10)), int128_of(read_digits(cx, value, offset, 1)));
+        result.digits =
+            int128_add(int128_multiply(result.digits, int128_of(10)), int128_of(read_digits(cx, value, offset, 1)));
         result.scale += after_point;
         count++;
     }
@@ -56,7 +57,8 @@ static double parse_float(kern_context *cx, text value, bool for_float) {
     numeric number = parse_numeric(cx, text_slice(value, 0, end), true);
     if (end++ < value.length) {
         const bool negative = read_sign(value, &end);
-        number.scale -= (negative ? -1 : 1) * read_digits(cx, value, end, checked_between(cx, value.length - end, 1, 2));
+        number.scale -=
+            (negative ? -1 : 1) * read_digits(cx, value, end, checked_between(cx, value.length - end, 1, 2));
     }
     const double result = numeric_to_binary(numeric_spelled_out(cx, number), for_float);
     if (for_float && result != 0 && fabs(result) < FLT_MIN) kern_fail(cx, FAULT_CANNOT_HOLD);
@@ -65,10 +67,12 @@ static double parse_float(kern_context *cx, text value, bool for_float) {
 
 static bool parse_boolean(kern_context *cx, text value) {
     ulong word = 0;
-    for (uint i = 0; i < value.length && i < 6; i++) word = word << 8 | value.bytes[i] | (value.bytes[i] >= 'A' ? 0x20 : 0);
+    for (uint i = 0; i < value.length && i < 6; i++)
+        word = word << 8 | value.bytes[i] | (value.bytes[i] >= 'A' ? 0x20 : 0);
     word |= (ulong)value.length << 48;
     if (word == (1UL << 48 | 't') || word == (1UL << 48 | '1') || word == 0x4000074727565UL /* true */) return true;
-    if (word != (1UL << 48 | 'f') && word != (1UL << 48 | '0') && word != 0x50066616C7365UL /* false */) kern_fail(cx, FAULT_CANNOT_HOLD);
+    if (word != (1UL << 48 | 'f') && word != (1UL << 48 | '0') && word != 0x50066616C7365UL /* false */)
+        kern_fail(cx, FAULT_CANNOT_HOLD);
     return false;
 }
 
@@ -78,7 +82,8 @@ static long parse_timestamp(kern_context *cx, text value) {
     bool is_plain = byte_at(value, 4) == '-' && byte_at(value, 7) == '-';
     long time = 0;
     if (length > 10) {
-        is_plain &= (value.bytes[10] == ' ' || value.bytes[10] == 'T') && byte_at(value, 13) == ':' && byte_at(value, 16) == ':';
+        is_plain &= (value.bytes[10] == ' ' || value.bytes[10] == 'T') && byte_at(value, 13) == ':' &&
+                    byte_at(value, 16) == ':';
         for (uint offset = 11; offset < 19; offset += 3)
             time = time * 60 + checked_between(cx, read_digits(cx, value, offset, 2), 0, offset == 11 ? 23 : 59);
         time *= 1000000;
@@ -89,6 +94,7 @@ static long parse_timestamp(kern_context *cx, text value) {
         time += read_digits(cx, value, 20, count) * ulong_power_of_ten(6 - count);
     }
     if (!is_plain) kern_fail(cx, FAULT_CANNOT_HOLD);
-    const long date = date_from_parts(cx, read_digits(cx, value, 0, 4), read_digits(cx, value, 5, 2), read_digits(cx, value, 8, 2));
+    const long date =
+        date_from_parts(cx, read_digits(cx, value, 0, 4), read_digits(cx, value, 5, 2), read_digits(cx, value, 8, 2));
     return date * DAY_MICROSECONDS + time;
 }

@@ -26,7 +26,9 @@ static text print_with_spare(kern_context *cx, numeric a, int least_whole, int s
     return result;
 }
 
-INLINE text print_numeric(kern_context *cx, numeric a, long least_whole) { return print_with_spare(cx, a, least_whole, 0); }
+INLINE text print_numeric(kern_context *cx, numeric a, long least_whole) {
+    return print_with_spare(cx, a, least_whole, 0);
+}
 
 // The fewest digits that read back as `x`.
 static numeric shortest_digits(kern_context *cx, double x, bool is_float) {
@@ -39,8 +41,12 @@ static numeric shortest_digits(kern_context *cx, double x, bool is_float) {
         // Databases differ on a number half-way between two floats. And below a power of two the floats lie closer,
         // so that the nearest digits may fail where others do not.
         const double gap = ldexp(1.0, ilogb(x) - (is_float ? 24 : 53));
-        const bool is_half_way = gap >= 1 && !int128_compare(magnitude_of(int128_subtract(magnitude_of(plain.digits), magnitude_of_whole(x))), magnitude_of_whole(gap));
-        if (is_same ? is_half_way : !(as_ulong(x) << 12) && count > (is_float ? 6 : 15)) kern_fail(cx, FAULT_CANNOT_HOLD);
+        const bool is_half_way =
+            gap >= 1 &&
+            !int128_compare(magnitude_of(int128_subtract(magnitude_of(plain.digits), magnitude_of_whole(x))),
+                            magnitude_of_whole(gap));
+        if (is_same ? is_half_way : !(as_ulong(x) << 12) && count > (is_float ? 6 : 15))
+            kern_fail(cx, FAULT_CANNOT_HOLD);
         if (is_same) break;
     }
     return digits;
@@ -52,7 +58,8 @@ static text print_float(kern_context *cx, double x, bool is_float, long exponent
     const int count = max(magnitude_digits(magnitude_of(digits.digits)), 1), exponent = count - 1 - digits.scale;
     const bool is_plain = exponent >= -4 && exponent < exponent_from, is_minus_zero = x == 0 && signbit(x);
     if (is_minus_zero) digits.digits = int128_of(-1);  // for its sign; the digit is put right below
-    digits = is_plain ? numeric_rescale(cx, digits, max(digits.scale, (int)least_scale)) : (numeric){digits.digits, count - 1};
+    digits = is_plain ? numeric_rescale(cx, digits, max(digits.scale, (int)least_scale))
+                      : (numeric){digits.digits, count - 1};
     const text result = print_with_spare(cx, digits, 1, is_plain ? 0 : 4);
     global uchar *out = (global uchar *)result.bytes;
     if (result.length && is_minus_zero) out[1] = '0';
@@ -71,7 +78,8 @@ static text print_timestamp(kern_context *cx, long timestamp, bool with_date, bo
     uint fraction = time % 1000000, places = fraction ? 6 : 0;
     for (; fraction && fraction % 10 == 0; places--) fraction /= 10;
     text result;
-    global uchar *out = text_allocate(cx, 10 * with_date + with_time * (with_date + 8 + (places > 0) + places), &result);
+    global uchar *out =
+        text_allocate(cx, 10 * with_date + with_time * (with_date + 8 + (places > 0) + places), &result);
     if (out && with_date) {
         const calendar_date date = calendar_date_of(date_of(timestamp));
         out = append_digits(out, date.year * 1000000L + date.month * 1000 + date.day, 10);

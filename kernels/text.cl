@@ -23,10 +23,20 @@ INLINE uint skip_characters(text value, long count) {
     return min(offset, value.length);
 }
 
+#define LOW_BITS 0x0101010101010101UL
+#define HIGH_BITS 0x8080808080808080UL
+
+// With `folds`, here and below, the text's ASCII letters are read in lower case.
+INLINE ulong folded(ulong word, bool folds) {
+    const ulong ascii = word & ~HIGH_BITS;
+    const ulong capitals = (ascii + (0x80 - 'A') * LOW_BITS) & ~(ascii + (0x7F - 'Z') * LOW_BITS) & ~word & HIGH_BITS;
+    return folds ? word | capitals >> 2 : word;
+}
+
 // Whether `part` stands at `offset`, where there is room for it.
-INLINE bool holds_at(text value, uint offset, text part) {
+INLINE bool holds_at(text value, uint offset, text part, bool folds) {
     for (uint i = 0; i < part.length; i++) {
-        if (value.bytes[offset + i] != part.bytes[i]) return false;
+        if (folded(value.bytes[offset + i], folds) != part.bytes[i]) return false;
     }
     return true;
 }
@@ -47,6 +57,15 @@ INLINE long text_first_code(kern_context *cx, text value) {
     return value.length ? next_character(value, &offset) : 0;
 }
 
+// Now and then it says no because of a neighbour's bytes in the same aligned word.
+INLINE bool text_surely_ascii(kern_context *cx, text value) {
+    const uint skipped = (size_t)value.bytes & 7, count = value.length ? (skipped + value.length + 7) / 8 : 0;
+    global const ulong *words = (global const ulong *)(value.bytes - skipped);
+    ulong bits = 0;
+    for (uint i = 0; i < count; i++) bits |= words[i];
+    return !(bits & HIGH_BITS);
+}
+
 // The first eight bytes as a word, for `text_after_part`.
 INLINE long text_head(kern_context *cx, text value) {
     ulong head = 0;
@@ -56,43 +75,43 @@ INLINE long text_head(kern_context *cx, text value) {
 
 // The next three functions chain: each takes and gives the offset that a match has reached, or -1 once it has failed.
 
-INLINE long text_after_prefix(kern_context *cx, text value, text prefix) {
-    return prefix.length <= value.length && holds_at(value, 0, prefix) ? (long)prefix.length : -1;
+INLINE long text_after_prefix(kern_context *cx, text value, text prefix, bool folds) {
+    return prefix.length <= value.length && holds_at(value, 0, prefix, folds) ? (long)prefix.length : -1;
 }
 
 // Finds the first `part` from `from` on. It reads aligned words, and looks at eight places at once for the first two
 // bytes. Every buffer of text is a whole number of words.
-INLINE long text_after_part(kern_context *cx, text value, long from, text part, long head) {
+INLINE long text_after_part(kern_context *cx, text value, long from, text part, long head, bool folds) {
     if (from < 0 || (uint)from + part.length > value.length) return -1;
     if (!part.length) return from;
-    const ulong ones = 0x0101010101010101UL, highs = ones << 7;
-    const ulong first = (head & 0xFF) * ones, second = (head >> 8 & 0xFF) * ones;
+    const ulong first = (head & 0xFF) * LOW_BITS, second = (head >> 8 & 0xFF) * LOW_BITS;
     const ulong head_mask = ~0UL >> 8 * (8 - min(part.length, 8U)), second_mask = part.length > 1 ? ~0UL : 0;
     const int skipped = (size_t)(value.bytes + from) & 7, last = value.length - part.length;
     global const ulong *words = (global const ulong *)(value.bytes + from - skipped);
-    ulong word = *words, allowed = highs << 8 * skipped;
+    ulong word = folded(*words, folds), allowed = HIGH_BITS << 8 * skipped;
     for (int start = (int)from - skipped; start <= last; start += 8) {
-        const ulong next = start + 8 < (int)value.length ? *++words : 0;
+        const ulong next = start + 8 < (int)value.length ? folded(*++words, folds) : 0;
         const ulong differing = (word ^ first) | (((word >> 8 | next << 56) ^ second) & second_mask);
         // Marks every zero byte, and now and then another.
-        for (ulong marks = (differing - ones) & ~differing & allowed; marks; marks &= marks - 1) {
+        for (ulong marks = (differing - LOW_BITS) & ~differing & allowed; marks; marks &= marks - 1) {
             const int bits = 56 - (int)clz(marks & -marks), found = start + bits / 8;
             if (found <= last && ((word >> bits | next << 1 << ~bits) & head_mask) == (ulong)head &&
-                (part.length <= 8 || holds_at(value, found + 8, text_from(part, 8))))
+                (part.length <= 8 || holds_at(value, found + 8, text_from(part, 8), folds)))
                 return found + part.length;
         }
         word = next;
-        allowed = highs;
+        allowed = HIGH_BITS;
     }
     return -1;
 }
 
-INLINE bool text_ends_after(kern_context *cx, text value, long from, text suffix) {
-    return from >= 0 && (uint)from + suffix.length <= value.length && holds_at(value, value.length - suffix.length, suffix);
+INLINE bool text_ends_after(kern_context *cx, text value, long from, text suffix, bool folds) {
+    return from >= 0 && (uint)from + suffix.length <= value.length &&
+           holds_at(value, value.length - suffix.length, suffix, folds);
 }
 
 static long text_position(kern_context *cx, text value, text part, long head) {
-    const long end = text_after_part(cx, value, 0, part, head);
+    const long end = text_after_part(cx, value, 0, part, head, false);
     return end < 0 ? 0 : 1 + text_length(cx, text_slice(value, 0, end - part.length));
 }
 
@@ -167,10 +186,10 @@ static text text_split_part(kern_context *cx, text value, text separator, long h
     }
     if (number < 0) {
         number++;
-        for (long start = 0; start >= 0; number++) start = text_after_part(cx, value, start, separator, head);
+        for (long start = 0; start >= 0; number++) start = text_after_part(cx, value, start, separator, head, false);
     }
     for (long start = 0; start >= 0 && number > 0; number--) {
-        const long next = text_after_part(cx, value, start, separator, head);
+        const long next = text_after_part(cx, value, start, separator, head, false);
         if (number == 1) return text_slice(value, start, (next < 0 ? value.length : next - separator.length) - start);
         start = next;
     }
@@ -186,7 +205,7 @@ INLINE text text_label(kern_context *cx, text labels, long index) {
 static long text_label_index(kern_context *cx, text labels, text value) {
     for (int index = 0; index < table_entry(labels, 0) / 4 - 1; index++) {
         const text label = text_label(cx, labels, index);
-        if (label.length == value.length && holds_at(value, 0, label)) return index;
+        if (label.length == value.length && holds_at(value, 0, label, false)) return index;
     }
     kern_fail(cx, FAULT_INVALID_ARGUMENT);
     return 0;

@@ -24,13 +24,13 @@ static text text_repeat(kern_context *cx, text value, long times) {
 
 static text text_replace(kern_context *cx, text value, text old, long head, text new) {
     long count = 0;
-    for (long end = 0; old.length && (end = text_after_part(cx, value, end, old, head)) >= 0;) count++;
+    for (long end = 0; old.length && (end = text_after_part(cx, value, end, old, head, false)) >= 0;) count++;
     if (!count) return value;
     text result;
     global uchar *out = text_allocate(cx, value.length + count * ((long)new.length - old.length), &result);
     if (!out) return result;
     for (; count > 0; count--) {
-        const long end = text_after_part(cx, value, 0, old, head);
+        const long end = text_after_part(cx, value, 0, old, head, false);
         out = append_text(append_text(out, text_slice(value, 0, end - old.length)), new);
         value = text_from(value, end);
     }

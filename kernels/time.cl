@@ -39,8 +39,12 @@ INLINE long checked_timestamp(kern_context *cx, long timestamp) {
     return checked_between(cx, timestamp, FIRST_DAY * DAY_MICROSECONDS, (LAST_DAY + 1) * DAY_MICROSECONDS - 1);
 }
 
-INLINE int date_of(long timestamp) { return (int)((ulong)(timestamp - FIRST_DAY * DAY_MICROSECONDS) / DAY_MICROSECONDS) + FIRST_DAY; }
-INLINE long timestamp_time(kern_context *cx, long timestamp) { return timestamp - date_of(timestamp) * DAY_MICROSECONDS; }
+INLINE int date_of(long timestamp) {
+    return (int)((ulong)(timestamp - FIRST_DAY * DAY_MICROSECONDS) / DAY_MICROSECONDS) + FIRST_DAY;
+}
+INLINE long timestamp_time(kern_context *cx, long timestamp) {
+    return timestamp - date_of(timestamp) * DAY_MICROSECONDS;
+}
 
 INLINE long date_year(kern_context *cx, long date) { return calendar_date_of(date).year; }
 INLINE long date_month(kern_context *cx, long date) { return calendar_date_of(date).month; }
@@ -60,7 +64,9 @@ INLINE long date_monday(kern_context *cx, long date) { return date + 1 - date_is
 INLINE long date_isoyear(kern_context *cx, long date) { return date_year(cx, date_monday(cx, date) + 3); }
 INLINE long date_week(kern_context *cx, long date) { return (uint)(date_doy(cx, date_monday(cx, date) + 3) + 6) / 7; }
 
-INLINE long date_month_end(kern_context *cx, long date) { return first_of_month(months_of(calendar_date_of(date)) + 1) - 1; }
+INLINE long date_month_end(kern_context *cx, long date) {
+    return first_of_month(months_of(calendar_date_of(date)) + 1) - 1;
+}
 
 // The start of the period of `span` months that holds `date`. One period starts at the month `origin`.
 INLINE long date_period_start(kern_context *cx, long date, long span, long origin) {
@@ -76,7 +82,8 @@ INLINE long timestamp_period_start(kern_context *cx, long timestamp, long span, 
 
 INLINE long date_from_parts(kern_context *cx, long year, long month, long day) {
     const int months = checked_between(cx, year, 1, 9999) * 12 + checked_between(cx, month, 1, 12) - 1;
-    return first_of_month(months) + checked_between(cx, day, 1, first_of_month(months + 1) - first_of_month(months)) - 1;
+    return first_of_month(months) + checked_between(cx, day, 1, first_of_month(months + 1) - first_of_month(months)) -
+           1;
 }
 
 // A day that the new month lacks becomes its last.

@@ -13,7 +13,10 @@ INLINE int zone_entry(kern_context *cx, text zone, long time, bool is_local) {
     int low = 0, high = count;
     while (low < high) {
         const int middle = (low + high) / 2;
-        if (zone_start(zone, middle) + (is_local ? zone_offset(zone, middle) : 0) <= time) low = middle + 1; else high = middle;
+        if (zone_start(zone, middle) + (is_local ? zone_offset(zone, middle) : 0) <= time)
+            low = middle + 1;
+        else
+            high = middle;
     }
     return checked_between(cx, low - 1, 0, count - 2);
 }

@@ -95,18 +95,17 @@ def _whole_field(site: Site, field: str, value: Expression) -> Expression:
     kind = value.type.kind
     if field in MICROSECONDS:
         time = _time_part(value)
-        time = (
-            time if field == "hour" else calculate(time, "%", MICROSECONDS["hour" if field == "minute" else "minute"])
-        )
+        if field != "hour":
+            time = calculate(time, "%", MICROSECONDS["hour" if field == "minute" else "minute"])
         return calculate(time, "/", MICROSECONDS[field])
     if kind is Kind.INTERVAL and field == "day":
         return _interval_part("days", value)
     if kind is Kind.INTERVAL and field in MONTHS and field != "quarter":
         months = _interval_part("months", value)
         return calculate(months, "%", 12) if field == "month" else calculate(months, "/", MONTHS[field])
-    if kind in (Kind.DATE, Kind.TIMESTAMP) and field in _DATE_FIELDS:
-        return date_field(field, value)
-    site.decline("is not supported for this field")
+    if kind not in (Kind.DATE, Kind.TIMESTAMP) or field not in _DATE_FIELDS:
+        site.decline("is not supported for this field")
+    return date_field(field, value)
 
 
 def _with_places(count: Expression, places: int) -> Expression:

@@ -25,11 +25,14 @@ _UNSURE = 0
 _ASCII_SAMPLE = "Ii"
 _CONTEXT_SAMPLES = "I\u0301", "i\u0307", "άι", "ή"
 _FINAL_SIGMA = "ΑΣ"
+_OWN_RULES = "follows a language's own rules for case"
 
 
 def case_map(site: Site, name: str, collation: str | None) -> Constant:
     """`name` is `upper` or `lower`."""
     if collation is None and site.traits.collations_decide_case:
+        if any(site.typing.ask("SELECT 1 WHERE lower('I') || upper('i') <> 'iI'")):
+            site.decline(_OWN_RULES)
         # Of the collations that sort by bytes, some change the case of ASCII only and others that of everything.
         return Constant(_all_unsure(name), BYTES)
     collate = f" COLLATE {collation}" if collation else ""
@@ -51,7 +54,7 @@ def case_map(site: Site, name: str, collation: str | None) -> Constant:
         return bool(changed.get(sample, sample) == "".join(mapped))
 
     if not all(map(goes_by_character, (_ASCII_SAMPLE, *_CONTEXT_SAMPLES))):
-        site.decline("follows a language's own rules for case")
+        site.decline(_OWN_RULES)
     changes = {
         ord(old): ord(new) - ord(old) if len(new) == 1 else _UNSURE for old, new in changed.items() if len(old) == 1
     }

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from strom_sqla.plan.expressions import Expression
 from strom_sqla.plan.types import BOOL, TEXT
 from strom_sqla.sql.functions.letter_case import case_map
-from strom_sqla.sql.functions.records import Site, compare, device, function, integer, takes
+from strom_sqla.sql.functions.records import Site, choose, compare, device, function, integer, takes
 from strom_sqla.sql.functions.text import after_part, after_prefix, ends_after, with_padding
 
 MAX_SEARCHES = 4  # each is a loop of its own in the kernel
@@ -28,37 +28,45 @@ def _pieces(pattern: bytes, escape: bytes) -> list[bytes] | None:
     return [prefix, *filter(None, middle), suffix]
 
 
-def _outline(escape: bytes, pattern: bytes | None) -> _Outline | None:
-    pieces = _pieces(pattern or b"", escape)
+def _outline(escape: bytes, folds: bool, pattern: bytes | None) -> _Outline | None:
+    if pattern is None or (folds and not pattern.isascii()):
+        return None
+    pieces = _pieces(pattern, escape)
     if pieces is None or len(pieces) - 2 > MAX_SEARCHES:
         return None
     return _Outline(bool(pieces[0]), len(pieces) - 2, bool(pieces[-1]))
 
 
 def _search(site: Site, value: Expression, pattern: Expression, escape: bytes, outline: _Outline) -> Expression:
-    def piece(index: int) -> Expression:
-        return site.typing.derive(TEXT, lambda datum: (_pieces(datum, escape) or [])[index], pattern)
+    folds = site.name == "ilike"
 
-    reached = after_prefix(value, piece(0)) if outline.has_prefix or not outline.searches else integer(0)
+    def piece(index: int) -> Expression:
+        def compute(datum: bytes) -> bytes:
+            return (_pieces(datum.lower() if folds else datum, escape) or [])[index]
+
+        return site.typing.derive(TEXT, compute, pattern)
+
+    reached = after_prefix(value, piece(0), folds) if outline.has_prefix else integer(0)
     for index in range(outline.searches):
-        reached = after_part(value, reached, piece(1 + index))
-    return ends_after(value, reached, piece(-1)) if outline.has_suffix else compare(reached, ">=", 0)
+        reached = after_part(value, reached, piece(1 + index), folds)
+    if outline.has_suffix or not (outline.has_prefix or outline.searches):
+        return ends_after(value, reached, piece(-1), folds)
+    return compare(reached, ">=", 0)
 
 
 def _like(site: Site, value: Expression, pattern: Expression, written_escape: Expression | None = None) -> Expression:
+    folds = site.name == "ilike"
     escape = site.traits.like_escape if written_escape is None else site.pinned(written_escape, "ESCAPE")
-    if len(escape) > 1 or escape in (b"%", b"_", b"\0") or (site.name == "ilike" and escape.isalpha()):
+    if len(escape) > 1 or escape in (b"%", b"_", b"\0") or (folds and escape.isalpha()):
         site.decline("has an ESCAPE that is a wildcard, a letter or not ASCII")
-    code = integer(escape[0] if escape else -1)
-    if site.name == "ilike":
-        table = case_map(site, "lower", site.text_type(value, pattern).collation)
-        return device(
-            "patterns", "text_like_any_case", BOOL, with_padding(site, value), pattern, code, table, can_fail=True
-        )
-    value = with_padding(site, value)
-    if site.typing.is_literal(pattern) and (outline := site.typing.rely(pattern, partial(_outline, escape))):
-        return _search(site, value, pattern, escape, outline)
-    return device("patterns", "text_like", BOOL, value, pattern, code, can_fail=bool(escape))
+    value, code = with_padding(site, value), integer(escape[0] if escape else -1)
+    outline = site.typing.rely(pattern, partial(_outline, escape, folds)) if site.typing.is_literal(pattern) else None
+    search = _search(site, value, pattern, escape, outline) if outline else None
+    if not folds:
+        return search or device("patterns", "text_like", BOOL, value, pattern, code, can_fail=bool(escape))
+    table = case_map(site, "lower", site.text_type(value, pattern).collation)
+    general = device("patterns", "text_like_any_case", BOOL, value, pattern, code, table, can_fail=True)
+    return choose(device("text", "text_surely_ascii", BOOL, value), search, general) if search else general
 
 
 RECORDS = (

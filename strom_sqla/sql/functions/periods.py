@@ -49,8 +49,8 @@ def _truncate(site: Site, name: Expression, value: Expression) -> Expression:
         site.decline("is not supported for this unit")
     local = on_local_clock(site, value)
     if unit not in MICROSECONDS:
-        start = Cast(_first_day(site, unit, local), TIMESTAMP)
-        return session_zone(site).from_local(start) if has_zone else start
+        midnight = Cast(_first_day(site, unit, local), TIMESTAMP)
+        return session_zone(site).from_local(midnight) if has_zone else midnight
     start = _fixed_period(Cast(local, TIMESTAMP), MICROSECONDS[unit], integer(0))
     if not has_zone:
         return start

@@ -95,7 +95,7 @@ def device(
     bounds: tuple[int, int] | None = None,
     can_fail: bool = False,
     allocates: bool = False,
-) -> Call:
+) -> Expression:
     return Call(DeviceFunction(name, library, bounds, can_fail or allocates, allocates=allocates), arguments, result)
 
 

@@ -1,5 +1,6 @@
 """Functions of text."""
 
+import operator
 from collections.abc import Sequence
 
 from strom_sqla.plan.expressions import FALSE, Case, Coalesce, Constant, Expression, IsNull, Not, Or
@@ -28,16 +29,16 @@ def head(part: Expression) -> Expression:
     return device("text", "text_head", INT8, part)
 
 
-def after_prefix(value: Expression, prefix: Expression) -> Expression:
-    return device("text", "text_after_prefix", INT4, value, prefix, bounds=_OFFSETS)
+def after_prefix(value: Expression, prefix: Expression, folds: bool = False) -> Expression:
+    return device("text", "text_after_prefix", INT4, value, prefix, flag(folds), bounds=_OFFSETS)
 
 
-def after_part(value: Expression, start: Expression, part: Expression) -> Expression:
-    return device("text", "text_after_part", INT4, value, start, part, head(part), bounds=_OFFSETS)
+def after_part(value: Expression, start: Expression, part: Expression, folds: bool = False) -> Expression:
+    return device("text", "text_after_part", INT4, value, start, part, head(part), flag(folds), bounds=_OFFSETS)
 
 
-def ends_after(value: Expression, start: Expression, suffix: Expression) -> Expression:
-    return device("text", "text_ends_after", BOOL, value, start, suffix)
+def ends_after(value: Expression, start: Expression, suffix: Expression, folds: bool = False) -> Expression:
+    return device("text", "text_ends_after", BOOL, value, start, suffix, flag(folds))
 
 
 def with_padding(site: Site, value: Expression) -> Expression:
@@ -130,6 +131,8 @@ def _as_text(site: Site, value: Expression) -> Expression:
 
 def _join_two(site: Site, left: Expression, right: Expression) -> Expression:
     parts = [_as_text(site, left), _as_text(site, right)]
+    if all(map(site.typing.is_literal, parts)):  # as in `LIKE '%' || :word || '%'`, which then has a literal pattern
+        return site.typing.derive(site.text_type(*parts), operator.add, *parts)
     return concatenate(parts, site.text_type(*parts))
 
 

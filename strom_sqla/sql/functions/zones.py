@@ -51,14 +51,11 @@ def _zone(site: Site, name: str, local_sql: str) -> Zone:
     changes, span = [(end, first_offset)], end - _FIRST
     for step in _STEPS:
         ends = ", ".join(f"(CAST({time} AS BIGINT))" for time, _ in changes)
-        changes = sorted(
-            (time, new)
-            for time, new in site.typing.ask(
-                f"SELECT t, o FROM (SELECT t, o, lag(o) OVER (PARTITION BY e ORDER BY t) AS p FROM (SELECT e, t, {offset} AS o"
-                f" FROM (SELECT e, e - CAST(i AS BIGINT) * {step} AS t FROM (VALUES {ends}) AS v(e),"
-                f" generate_series(0, {span // step}) AS s(i)) AS samples) AS offsets) AS pairs WHERE o <> p"
-            )
-        )
+        steps = f"generate_series(0, {span // step}) AS s(i)"
+        samples = f"SELECT e, e - CAST(i AS BIGINT) * {step} AS t FROM (VALUES {ends}) AS v(e), {steps}"
+        offsets = f"SELECT e, t, {offset} AS o FROM ({samples}) AS s"
+        pairs = f"SELECT t, o, lag(o) OVER (PARTITION BY e ORDER BY t) AS p FROM ({offsets}) AS s"
+        changes = list(site.typing.ask(f"SELECT t, o FROM ({pairs}) AS s WHERE o <> p ORDER BY t"))
         span = step
         if not changes:
             break
