@@ -55,6 +55,7 @@ def warm(
     """
     from tqdm.auto import tqdm
 
+    from strom_sqla.backends.session import TransactionLost
     from strom_sqla.router.warming import warm_statement, warm_table
 
     dialect = _dialect(engine)
@@ -70,6 +71,8 @@ def warm(
         for subject, step in tqdm(steps, desc="Warming", disable=None):
             try:
                 step()
+            except TransactionLost as lost:
+                raise lost.error from None
             except Declined as declined:
                 warnings.warn(printable(f"Cannot warm {subject}: {' '.join(declined.reasons)}"), stacklevel=2)
 
@@ -153,9 +156,7 @@ def _databases(target: Engine | Connection) -> list[Hashable]:
         return list(dialect.router.databases)
     with _connected(target) as connection:
         try:
-            session = dialect.link(connection).session()
-            with session.statement():
-                return [session.database]
+            return [dialect.link(connection).session().database]
         except Declined:
             return []
 

@@ -1,5 +1,6 @@
 """Shows how a statement would run."""
 
+from strom_sqla.backends.session import TransactionLost
 from strom_sqla.errors import Declined
 from strom_sqla.plan.render import render
 from strom_sqla.router.link import Request
@@ -24,6 +25,8 @@ def explain(router: Router, request: Request, analyze: bool) -> str:
             report.route, report.device = "device", staged.device.name
     except Declined as declined:
         report.reasons.extend(declined.reasons)
+    except TransactionLost as lost:
+        raise lost.error from None
     if not analyze:
         report.timings.clear()
     return "\n\n".join([str(report), *map(printable, sections)])

@@ -1,4 +1,4 @@
-"""What the router needs of the connection that a statement came on."""
+"""What passes between an adapter and the router."""
 
 from typing import Any, NamedTuple, Protocol
 

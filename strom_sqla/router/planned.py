@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from strom_sqla import store
-from strom_sqla.backends.session import Assumptions, Description, Session
+from strom_sqla.backends.session import Description, Session
 from strom_sqla.device import Device, OutOfMemory
 from strom_sqla.errors import Declined
 from strom_sqla.execution import KernelFault, PreparedPlan, Result
@@ -50,9 +50,8 @@ class Compiled:
 
 
 class Planned:
-    def __init__(self, bound: BoundStatement, assumptions: Assumptions, largest_table: int) -> None:
+    def __init__(self, bound: BoundStatement, largest_table: int) -> None:
         self.bound = bound
-        self.assumptions = assumptions
         self.largest_table = largest_table  # rows, by the database's estimate
         self.plan = passes.rewrite(bound.plan)
         self.columns = _scanned_columns(self.plan)

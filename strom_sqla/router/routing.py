@@ -7,7 +7,7 @@ from time import perf_counter
 from typing import NamedTuple
 
 from strom_sqla import router, sql, store
-from strom_sqla.backends.session import Session
+from strom_sqla.backends.session import Session, TransactionLost
 from strom_sqla.device import Device
 from strom_sqla.errors import Declined, MismatchError, NotAcceleratedError
 from strom_sqla.options import Mode, Options
@@ -37,10 +37,6 @@ class _Exempt(Declined):
     """Mode `strict` lets the statement pass: it is not a SELECT over user tables, or acceleration is off."""
 
 
-class _ForTheCaller(BaseException):
-    """Carries its cause past the fallback."""
-
-
 class Router:
     def __init__(self, options: Options) -> None:
         self.options = options
@@ -58,6 +54,9 @@ class Router:
                 in_database()
                 report.timings["database"] = perf_counter() - passed
             return rows
+        except TransactionLost as lost:
+            report.reasons.append("The database raised an error.")
+            raise lost.error from None
         finally:
             report.timings["total"] = perf_counter() - started
 
@@ -116,10 +115,10 @@ class Router:
             return None
         except Declined as declined:
             report.reasons.extend(declined.reasons)
-        except _ForTheCaller as carrier:
-            raise carrier.args[0] from None
+        except (TransactionLost, MismatchError, Warning):  # A warning is raised only where the caller asked for that.
+            raise
         except Exception as error:
-            if router.RAISE_INTERNAL_ERRORS or isinstance(error, Warning):
+            if router.RAISE_INTERNAL_ERRORS:
                 raise
             # The error's message may quote a parameter or a value from a table, so it is left out.
             report.reasons.append(f"An internal error ({type(error).__name__}) stopped the device; see the log.")
@@ -166,7 +165,7 @@ def _verify(session: Session, staged: Staged, request: Request, rows: Rows, repo
         try:
             return request.link.answer(text, request.parameters)
         except request.link.error as error:
-            raise _ForTheCaller(error) from None
+            raise TransactionLost(error) from None
 
     started = perf_counter()
     found = difference(
@@ -180,4 +179,4 @@ def _verify(session: Session, staged: Staged, request: Request, rows: Rows, repo
     if found is not None:
         if not session.still_sees(staged.checked.snapshot):
             raise Declined("The data changed before the device's answer could be verified.")
-        raise _ForTheCaller(MismatchError(f"The device's answer differs from the database's. {found}"))
+        raise MismatchError(f"The device's answer differs from the database's. {found}")

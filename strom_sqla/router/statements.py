@@ -75,31 +75,33 @@ class Shape:
     def _bind(self, session: Session, statement: sql.Statement, request: Request) -> Checked:
         started = time.monotonic()
         catalog = session.catalog()
-        outcome: Planned | tuple[str, ...]
-        fits: Callable[[sql.Statement], bool] = statement.__eq__
         watched = _WatchedCatalog(catalog)
-        is_checkable = True
+        fits: Callable[[sql.Statement], bool] = statement.__eq__
+
+        def remember(outcome: Planned | tuple[str, ...], assumptions: Assumptions, is_checkable: bool) -> None:
+            trusted_until = started + (time.monotonic() - started) * _TRUST_FACTOR
+            variant = _Variant(session.database, fits, assumptions, outcome, is_checkable, started, trusted_until)
+            self._variants = (variant, *self._variants[: _KEPT_VARIANTS - 1])
+
         try:
             bound = sql.bind(statement, cast(sql.Catalog, watched), catalog.rules)
-            fits = bound.fits
-            assumptions = catalog.assumptions()
-            outcome = Planned(bound, assumptions, max(map(session.estimate_rows, assumptions.tables), default=0))
-            if not _is_small(outcome, request.mode):
-                outcome.describe(session, request)
+            fits, assumptions = bound.fits, catalog.assumptions()
+            snapshot = session.check(assumptions, request.sql, request.parameters)
+            if snapshot is None:
+                raise Declined("The catalog changed while the statement was being planned.")
+            planned = Planned(bound, max(map(session.estimate_rows, assumptions.tables), default=0))
+            description = None if _is_small(planned, request.mode) else planned.describe(session, request)
+        except sql.Unbindable as declined:
+            fits = declined.fits
+            remember(declined.reasons, catalog.assumptions(), not watched.has_declined)
+            raise
         except Declined as declined:
-            outcome = declined.reasons
-            is_checkable = isinstance(declined, sql.Unbindable) and not watched.has_declined
-            if isinstance(declined, sql.Unbindable):
-                fits = declined.fits
-        now = time.monotonic()
-        trusted_until = now + (now - started) * _TRUST_FACTOR
-        variant = _Variant(session.database, fits, catalog.assumptions(), outcome, is_checkable, started, trusted_until)
-        self._variants = (variant, *self._variants[: _KEPT_VARIANTS - 1])
-        planned = _decline_if_unfit(outcome, request.mode)
-        snapshot = session.check(planned.assumptions, request.sql, request.parameters)
-        if snapshot is None:
-            raise Declined("The catalog changed while the statement was being planned.")
-        return Checked(planned, planned.describe(session, request), snapshot)
+            remember(declined.reasons, catalog.assumptions(), False)
+            raise
+        remember(planned, assumptions, True)
+        if description is None:
+            raise Declined(_SMALL)
+        return Checked(planned, description, snapshot)
 
     def _forget(self, variant: _Variant) -> None:
         self._variants = tuple(kept for kept in self._variants if kept is not variant)
