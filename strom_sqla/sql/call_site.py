@@ -47,6 +47,10 @@ class Typing(Protocol):
         """Another function or operator."""
         ...
 
+    def ask(self, sql: str) -> Sequence[tuple[Any, ...]]:
+        """The database's rows for a SELECT that reads no table."""
+        ...
+
     def is_literal(self, value: Expression) -> bool: ...
 
     def pin(self, value: Expression) -> Datum:

@@ -1,6 +1,7 @@
 """What the binder asks a database session about names."""
 
-from typing import Protocol
+from collections.abc import Sequence
+from typing import Any, Protocol
 
 from strom_sqla.plan.catalog import Table, View
 from strom_sqla.plan.types import SqlType
@@ -19,4 +20,12 @@ class Catalog(Protocol):
 
     def named_type(self, name: tuple[str, ...]) -> SqlType:
         """A type that is not built in, such as an enum. Raises Declined if it is not supported."""
+        ...
+
+    def file(self, sql: str) -> Table:
+        """The rows of a call such as `read_parquet('a*.parquet')`. Raises Declined if it cannot be read."""
+        ...
+
+    def ask(self, sql: str) -> Sequence[tuple[Any, ...]]:
+        """The rows of a SELECT that reads no table. Raises Declined if it fails."""
         ...

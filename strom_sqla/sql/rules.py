@@ -2,22 +2,87 @@
 
 from __future__ import annotations
 
+import string
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
+
+from strom_sqla.plan.expressions import Operator
+from strom_sqla.plan.types import SqlType
 
 if TYPE_CHECKING:
     from strom_sqla.sql.call_site import Functions
 
+_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 
-@dataclass(frozen=True, eq=False)
+
+@dataclass(frozen=True, kw_only=True)
+class NumberRules:
+    common_type: Callable[[SqlType, SqlType], SqlType]  # of two branches of a CASE or a UNION
+    compared_type: Callable[[SqlType, SqlType], SqlType]  # that two operands of a comparison are converted to
+    result_type: Callable[[Operator, SqlType, SqlType], SqlType]  # DIVIDE is the one that truncates integers
+    division_gives_float: bool  # `/` does; then `//` truncates
+    has_floor_division: bool
+    literals_adapt: bool  # a written integer takes the other operand's integer type, if it fits
+    strings_in_arithmetic: bool  # a quoted literal takes the other operand's type
+    exponent_gives_float: bool  # as in 1e3
+    huge_literal_type: SqlType  # of a written integer beyond 64 bits
+    rounds_to_nearest_float: bool  # from a numeric or a 128-bit integer
+    smallest_modulo_fails: bool  # the least integer % -1
+
+
+@dataclass(frozen=True, kw_only=True)
+class AggregateRules:
+    names: Mapping[str, str]  # each aggregate's name, to the one that sql/aggregates.py knows it by
+    sum_type: Callable[[SqlType], SqlType]
+    exact_statistics: bool  # averages and variances of exact numbers are numerics
+    undefined_ratio_is_nan: bool  # a correlation or slope without variance; otherwise it is NULL
+    pair_count_type: SqlType
+    percentiles_keep_type: bool  # of a numeric or a float4; a numeric fraction is also taken exactly
+    median_truncates_step: bool  # of numerics: the step up from the lower value, as against the result
+    grouping_type: SqlType
+    bucket_type: SqlType  # of ntile
+    lag_default_widens: bool  # as against being cast to the value's type
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Rules:
     """Compared and hashed by identity. Each backend's `rules_for` gives one object for equal arguments."""
 
     version: tuple[int, int]
     functions: Functions
-    time_zone: str
-    default_collation: str | None  # None where text sorts by its bytes
+    obstacles: tuple[str, ...]  # reasons to decline every statement, such as a setting
+
+    # Names
+    keywords: frozenset[str]  # beyond those that all databases have
+    interval_keywords: frozenset[str]  # the units that may follow INTERVAL '1'
     names_ignore_case: bool
+    aliases_in_expressions: bool  # an output's alias may stand in any clause
+    names_show_literals: bool  # an output without an alias is named by its text, as against after its function
+    values_column_name: Callable[[int], str]  # by position, from 0
+    implicit_lateral: bool
+    using_columns_first: bool  # and in their common type
+    dependent_columns: bool  # a grouped query may read a column that a key determines
+
+    # Types
+    type_named: Callable[[str, tuple[int, ...]], SqlType | None]  # from a built-in's name and modifiers
+    null_type: SqlType  # of a NULL that meets no other
+    numbers: NumberRules
+    aggregates: AggregateRules
     checked_floats: bool  # a float's overflow, underflow and division by zero are errors
     zero_divisor_gives_null: bool  # for % and //
-    obstacles: tuple[str, ...] = ()  # reasons to decline every statement, such as a setting
+    time_zone: str
+    default_collation: str | None  # None where text sorts by its bytes
+    byte_collations: frozenset[str]
+    enums_are_text: bool  # beside a string
+    numbers_are_conditions: bool
+
+    # Comparison and order
+    lists_share_type: bool  # all operands of BETWEEN and IN are compared in one type
+    rows_compare_as_values: bool  # in a row value, NULL equals NULL and exceeds the rest
+    descending_by_default: bool
+    nulls_first: tuple[bool, bool]  # by default, in ascending and in descending order
+
+    def fold(self, name: str, quoted: bool = True) -> str:
+        """The form in which two names for one thing are equal."""
+        return name if quoted and not self.names_ignore_case else name.translate(_LOWER)

@@ -6,9 +6,9 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from strom_sqla.sql import literals
+from strom_sqla.sql.limits import MAX_LENGTH
 from strom_sqla.sql.literals import Form, Literal, ParameterStyle
 
-MAX_LENGTH = 1_000_000  # characters
 _MAX_CACHED_LENGTH = 20_000
 _COMMENT_NESTING = 8
 
@@ -72,9 +72,9 @@ def read_statement(text: str, parameters: Any, style: ParameterStyle) -> Stateme
         return _declined("The parameters do not match the statement's placeholders.")
     filled = list(statement.literals)
     codes = [statement.shape]
-    for slot, (key, first_use) in placeholders.items():
+    for slot, (key, label) in placeholders.items():
         filled[slot] = literal = literals.parameter(parameters[key], style)
-        codes.append(literal.code + first_use)
+        codes.append(literal.code + label)
     return Statement("".join(codes), True, tuple(filled), statement.pieces)
 
 
@@ -89,7 +89,7 @@ _PLACEHOLDER = Literal("\0?\0", Form.BOUND, literals.string("").type, None)
 
 
 def _read(text: str, native: bool, has_parameters: bool) -> tuple[Statement, dict[int, tuple[int | str, str]]]:
-    """Also gives, by slot, each placeholder's key and, if it repeats an earlier one, that one's slot."""
+    """Also gives, by slot, each placeholder's key, and what tells it from the others in the shape."""
     start = _QUERY_START.match(text)
     if start is None:
         return _NOT_A_SELECT, {}
@@ -131,7 +131,7 @@ def _read(text: str, native: bool, has_parameters: bool) -> tuple[Statement, dic
         else:
             key = _placeholder_key(token, len(placeholders))
             first_use = first_uses.setdefault(key, len(found))
-            placeholders[len(found)] = key, str(first_use) if first_use < len(found) else ""
+            placeholders[len(found)] = key, str(key) if native else str(first_use)
             found.append(_PLACEHOLDER)
         pieces.append(after)
     shape = "".join([piece + literal.code for piece, literal in zip(pieces, found, strict=False)]) + pieces[-1]

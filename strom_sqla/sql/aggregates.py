@@ -1,0 +1,262 @@
+"""Builds SQL's aggregates from the plan's reductions, for groups and for window frames alike."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NoReturn, Protocol
+
+from strom_sqla.errors import Declined
+from strom_sqla.plan.expressions import (
+    TRUE,
+    And,
+    Arithmetic,
+    Case,
+    Cast,
+    Comparator,
+    Comparison,
+    Constant,
+    Expression,
+    IsNull,
+    Not,
+    Operator,
+    Or,
+)
+from strom_sqla.plan.nodes import Reduction
+from strom_sqla.plan.types import BOOL, FLOAT4, FLOAT8, INT4, INT8, INT16, NUMERIC, Kind, SqlType, decimal
+from strom_sqla.sql.conversions import is_null
+from strom_sqla.sql.operators import Operators, choose, integer
+
+_PLAIN = {reduction.value: reduction for reduction in (Reduction.BIT_AND, Reduction.BIT_OR, Reduction.BIT_XOR)}
+_VARIANCES = ("var_samp", "var_pop", "stddev_samp", "stddev_pop")
+_OF_PAIRS = (
+    *("covar_pop", "covar_samp", "corr", "regr_count", "regr_avgx", "regr_avgy"),
+    *("regr_sxx", "regr_syy", "regr_sxy", "regr_slope", "regr_intercept", "regr_r2"),
+)
+STANDARD_NAMES = {
+    **{name: name for name in ("count", "sum", "avg", "min", "max", "bool_and", "bool_or")},
+    **{name: name for name in (*_PLAIN, *_VARIANCES, *_OF_PAIRS, "percentile_cont", "percentile_disc")},
+    "variance": "var_samp",
+    "stddev": "stddev_samp",
+}
+
+
+class Reducer(Protocol):
+    def reduce(
+        self, reduction: Reduction, arguments: tuple[Expression, ...], result: SqlType, distinct: bool
+    ) -> Expression: ...
+
+
+def _float(operator: Operator, left: Expression, right: Expression) -> Expression:
+    left, right = (value if value.type == FLOAT8 else Cast(value, FLOAT8) for value in (left, right))
+    return Arithmetic(operator, left, right, FLOAT8)
+
+
+def _exact(operator: Operator, left: Expression, right: Expression) -> Expression:
+    return Arithmetic(operator, left, right, NUMERIC)
+
+
+def _is_zero(value: Expression) -> Expression:
+    return Comparison(Comparator.EQUAL, value, Constant(0.0, FLOAT8))
+
+
+@dataclass(frozen=True)
+class AggregateBuilder:
+    operators: Operators
+    reducer: Reducer
+    name: str  # one of the values of `AggregateRules.names`
+    distinct: bool
+    condition: Expression | None  # FILTER
+
+    def build(self, arguments: Sequence[Expression], descending: bool = False) -> Expression:
+        """A percentile's arguments are the value and the fraction, and `descending` is its order."""
+        name, rules = self.name, self.operators.rules.aggregates
+        values = [self.operators.settle(argument) for argument in arguments]
+        match values:
+            case [] if name == "count":
+                return self._count(TRUE)
+            case [value] if name == "count":
+                return self._count(value)
+            case [value] if name == "count_if" and not self.distinct:
+                return self._sum(Cast(self.operators.condition(value), INT4))
+            case [value] if name in ("min", "max", "bool_and", "bool_or"):
+                reduction = Reduction.MIN if name in ("min", "bool_and") else Reduction.MAX
+                if value.type == BOOL:
+                    return Cast(self._reduce(reduction, INT4, Cast(value, INT4)), BOOL)
+                if name in ("min", "max"):
+                    return self._reduce(reduction, value.type, value)
+            case [value] if name in _PLAIN and value.type.kind is Kind.INTEGER:
+                return self._reduce(_PLAIN[name], value.type, value)
+            case [value] if name == "sum" and (value.type.is_number or value.type == BOOL):
+                return self._sum(Cast(value, INT4) if value.type == BOOL else value)
+            case [value] if name == "avg" and value.type.is_number:
+                return self._average(value)
+            case [value] if name in _VARIANCES and value.type.is_number:
+                if rules.exact_statistics and value.type.is_exact_number:
+                    return self._exact_variance(value)
+                return self._variance(self.operators.cast(value, FLOAT8))
+            case [y, x] if name in _OF_PAIRS and x.type.is_number and y.type.is_number and not self.distinct:
+                return self._of_pairs(self.operators.cast(y, FLOAT8), self.operators.cast(x, FLOAT8))
+            case [value] if name == "median" and not self.distinct:
+                return self._median(value)
+            case [value, _] if name.startswith("percentile") and not self.distinct:
+                return self._percentile(value, arguments[1], descending)
+        return self._decline(*values)
+
+    def _decline(self, *values: Expression) -> NoReturn:
+        listed = ", ".join(str(value.type) for value in values)
+        raise Declined(f"The aggregate {self.name}({'DISTINCT ' * self.distinct}{listed}) is not supported.")
+
+    def _reduce(self, reduction: Reduction, result: SqlType, *arguments: Expression) -> Expression:
+        if self.condition is not None:
+            filtered = len(arguments) if reduction is Reduction.CO_MOMENT else 1
+            arguments = (*(choose(self.condition, value) for value in arguments[:filtered]), *arguments[filtered:])
+        distinct = self.distinct and reduction not in (Reduction.MIN, Reduction.MAX)
+        return self.reducer.reduce(reduction, arguments, result, distinct)
+
+    def _count(self, value: Expression) -> Expression:
+        if self.operators.is_literal(value) and not is_null(value) and not self.distinct and self.condition is None:
+            return self._reduce(Reduction.COUNT, INT8)
+        return self._reduce(Reduction.COUNT, INT8, value)
+
+    def _sum(self, value: Expression) -> Expression:
+        return self._reduce(Reduction.SUM, self.operators.rules.aggregates.sum_type(value.type), value)
+
+    def _float_sum(self, value: Expression) -> Expression:
+        return self._reduce(Reduction.SUM, FLOAT8, self.operators.cast(value, FLOAT8))
+
+    def _average(self, value: Expression) -> Expression:
+        if value.type.kind is Kind.FLOAT:
+            return _float(Operator.DIVIDE, self._float_sum(value), self._count(value))
+        if self.operators.rules.aggregates.exact_statistics:
+            return _exact(Operator.DIVIDE, self._sum(value), self._count(value))
+        return self.operators.call("$average", self._sum(value), self._count(value))
+
+    def _degrees_of_freedom(self, count: Expression) -> Expression:
+        """NULL where there are none."""
+        least = int(self.name.endswith("samp"))
+        enough = Comparison(Comparator.GREATER, count, integer(least))
+        return choose(enough, Arithmetic(Operator.SUBTRACT, count, integer(least), INT8))
+
+    def _exact_variance(self, value: Expression) -> Expression:
+        if self.distinct:  # x and -x have the same square
+            self._decline(value)
+        count, total = self._count(value), self._sum(value)
+        squares = self._reduce(Reduction.SUM, NUMERIC, _exact(Operator.MULTIPLY, value, value))
+        spread = _exact(
+            Operator.SUBTRACT, _exact(Operator.MULTIPLY, count, squares), _exact(Operator.MULTIPLY, total, total)
+        )
+        freedom = self._degrees_of_freedom(count)
+        result = _exact(Operator.DIVIDE, spread, _exact(Operator.MULTIPLY, count, freedom))
+        if self.name.startswith("stddev"):
+            result = self.operators.call("$deviation", result)
+        no_spread = Comparison(Comparator.EQUAL, spread, integer(0))
+        branches = ((IsNull(freedom), Constant(None, NUMERIC)), (no_spread, Constant(0, decimal(1, 0))))
+        return Case(branches, result, NUMERIC)
+
+    def _moment(self, x: Expression, y: Expression) -> Expression:
+        """Faults unless it is finite, since the databases then give NaN or an error by rules of their own."""
+        moment = self._reduce(Reduction.CO_MOMENT, FLOAT8, x, y)
+        return _float(Operator.ADD, moment, Cast(_float(Operator.SUBTRACT, moment, moment), INT4))
+
+    def _variance(self, value: Expression) -> Expression:
+        if self.distinct:
+            self._decline(value)
+        result = _float(Operator.DIVIDE, self._moment(value, value), self._degrees_of_freedom(self._count(value)))
+        return self.operators.call("sqrt", result) if self.name.startswith("stddev") else result
+
+    def _of_pairs(self, y: Expression, x: Expression) -> Expression:
+        rules = self.operators.rules.aggregates
+        both = And((Not(IsNull(x)), Not(IsNull(y))))
+        x, y = choose(both, x), choose(both, y)
+        count = self._count(x)
+
+        def mean(value: Expression) -> Expression:
+            return _float(Operator.DIVIDE, self._float_sum(value), count)
+
+        match self.name:
+            case "regr_count":
+                return self.operators.cast(count, rules.pair_count_type)
+            case "regr_avgx" | "regr_avgy":
+                return mean(x if self.name == "regr_avgx" else y)
+            case "regr_sxx" | "regr_syy" | "regr_sxy":
+                return self._moment(*({"x": x, "y": y}[axis] for axis in self.name[-2:]))
+            case "covar_pop" | "covar_samp":
+                return _float(Operator.DIVIDE, self._moment(x, y), self._degrees_of_freedom(count))
+        xx, xy = self._moment(x, x), self._moment(x, y)
+        null = Constant(None, FLOAT8)
+        undefined = Constant(float("nan"), FLOAT8) if rules.undefined_ratio_is_nan else null
+        slope = _float(Operator.DIVIDE, xy, xx)
+        if self.name == "regr_slope":
+            return choose(_is_zero(xx), undefined, slope)
+        if self.name == "regr_intercept":
+            return choose(
+                _is_zero(xx), null, _float(Operator.SUBTRACT, mean(y), _float(Operator.MULTIPLY, slope, mean(x)))
+            )
+        yy = self._moment(y, y)
+        deviations = (self.operators.call("sqrt", moment) for moment in (xx, yy))
+        correlation = _float(Operator.DIVIDE, xy, _float(Operator.MULTIPLY, *deviations))
+        if self.name == "corr":
+            return choose(Or((_is_zero(xx), _is_zero(yy))), undefined, correlation)
+        square = _float(Operator.MULTIPLY, correlation, correlation)
+        return Case(((_is_zero(xx), null), (_is_zero(yy), Constant(1.0, FLOAT8))), square, FLOAT8)
+
+    def _median(self, value: Expression) -> Expression:
+        half = Constant(0.5, FLOAT8)
+        if value.type.kind is Kind.TEXT:
+            return self._reduce(Reduction.PERCENTILE_DISCRETE, value.type, value, half)
+        if value.type.kind is not Kind.NUMERIC:
+            return self._interpolated(value, half)
+        if (value.type.precision or 38) > 15:  # The database goes through a double.
+            self._decline(value)
+        low, high = self._neighbours(value, half)
+        scale = value.type.scale or 0
+        wide = decimal(18, scale + 1)
+
+        def truncated_half(operator: Operator) -> Expression:
+            exact = Arithmetic(
+                Operator.MULTIPLY, Arithmetic(operator, high, low, decimal(17, scale)), Constant(5, decimal(1, 1)), wide
+            )
+            excess = Arithmetic(Operator.MODULO, exact, Constant(1, decimal(max(scale, 1), scale)), wide)
+            return Cast(Arithmetic(Operator.SUBTRACT, exact, excess, wide), value.type)
+
+        if self.operators.rules.aggregates.median_truncates_step:
+            return Arithmetic(Operator.ADD, low, truncated_half(Operator.SUBTRACT), value.type)
+        return truncated_half(Operator.ADD)
+
+    def _percentile(self, value: Expression, fraction: Expression, descending: bool) -> Expression:
+        operators = self.operators
+        if not operators.is_literal(fraction) or is_null(fraction) or (descending and self.name == "percentile_disc"):
+            raise Declined(f"{self.name} is supported only with a literal fraction, and discrete only ascending.")
+        share = operators.coerce(fraction, FLOAT8)
+        if not operators.rely(share, lambda number: 0 <= number <= 1):
+            raise Declined("A percentile's fraction is not between 0 and 1.")
+        if self.name == "percentile_cont":
+            if value.type.kind is Kind.NUMERIC and operators.rules.aggregates.percentiles_keep_type:
+                if operators.pin(share) != 0.5 or descending:
+                    self._decline(value, fraction)
+                return self._median(value)
+            return self._interpolated(value, operators.derive(FLOAT8, lambda f: 1 - f, share) if descending else share)
+        if operators.rules.aggregates.percentiles_keep_type:
+            if not fraction.type.is_exact_number or (fraction.type.scale or 0) > 5:
+                self._decline(value, fraction)
+            # Just below the exact fraction, so that a product which should be whole is not rounded up past it.
+            share = operators.derive(FLOAT8, lambda number: number * (1 - 1e-15), share)
+        return self._reduce(Reduction.PERCENTILE_DISCRETE, value.type, value, share)
+
+    def _neighbours(self, value: Expression, share: Expression) -> tuple[Expression, Expression]:
+        return (
+            self._reduce(Reduction.PERCENTILE_BELOW, value.type, value, share),
+            self._reduce(Reduction.PERCENTILE_ABOVE, value.type, value, share),
+        )
+
+    def _interpolated(self, value: Expression, share: Expression) -> Expression:
+        if not value.type.is_number or value.type == INT16:
+            self._decline(value)
+        low, high = (self.operators.cast(neighbour, FLOAT8) for neighbour in self._neighbours(value, share))
+        last = Arithmetic(Operator.SUBTRACT, self._count(value), integer(1), INT8)
+        position = _float(Operator.MULTIPLY, share, last)
+        weight = _float(Operator.SUBTRACT, position, self.operators.call("floor", position))
+        gap = _float(Operator.SUBTRACT, high, low)
+        finite_gap = _float(Operator.ADD, gap, Cast(_float(Operator.SUBTRACT, gap, gap), INT4))
+        result = choose(_is_zero(weight), low, _float(Operator.ADD, low, _float(Operator.MULTIPLY, weight, finite_gap)))
+        keeps_single = value.type == FLOAT4 and self.operators.rules.aggregates.percentiles_keep_type
+        return Cast(result, FLOAT4) if keeps_single else result

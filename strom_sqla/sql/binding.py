@@ -1,0 +1,85 @@
+"""A statement's plan, and which other statements of its shape the plan serves."""
+
+from collections.abc import Collection, Hashable
+from dataclasses import dataclass
+
+from strom_sqla.errors import Declined
+from strom_sqla.plan.nodes import Node
+from strom_sqla.plan.types import Datum
+from strom_sqla.sql import syntax
+from strom_sqla.sql.catalog import Catalog
+from strom_sqla.sql.literals import Form
+from strom_sqla.sql.operators import Operators
+from strom_sqla.sql.parameters import Parameters, Recipe
+from strom_sqla.sql.parser import parse
+from strom_sqla.sql.queries import QueryBinder
+from strom_sqla.sql.rules import Rules
+from strom_sqla.sql.scope import Environment, Field, each, projected
+from strom_sqla.sql.statement import Statement
+
+
+@dataclass(frozen=True, eq=False)
+class BoundStatement:
+    plan: Node  # its outputs are the result's columns
+    _recipe: Recipe
+
+    def fits(self, statement: Statement) -> bool:
+        """Whether a statement of the same shape has this plan, and the same names for its columns."""
+        return self._recipe.fits(statement.literals)
+
+    def values(self, statement: Statement) -> tuple[Datum, ...]:
+        """By Parameter.index. Raises Declined for a literal that is not valid."""
+        return self._recipe.values(statement.literals)
+
+
+class Unbindable(Declined):
+    def __init__(self, reasons: tuple[str, ...], recipe: Recipe, reads_tables: bool) -> None:
+        super().__init__(*reasons)
+        self.reads_tables = reads_tables
+        self._recipe = recipe
+
+    def fits(self, statement: Statement) -> bool:
+        """Whether a statement of the same shape is declined for the same reasons."""
+        return self._recipe.fits(statement.literals)
+
+
+def bind(statement: Statement, catalog: Catalog, rules: Rules) -> BoundStatement:
+    """Raises Unbindable. It does not prove the statement valid: only the database can."""
+    parameters = Parameters(statement.literals)
+    query = None
+    try:
+        query = parse(statement, rules)
+        if rules.obstacles:
+            raise Declined(*rules.obstacles)
+        # Only binding shows how often a view or common table is used. Those used once are then bound in place.
+        plan, used_once = _plan(query, statement, catalog, Operators(rules, parameters, catalog), ())
+        if used_once:
+            parameters = Parameters(statement.literals)
+            plan, _ = _plan(query, statement, catalog, Operators(rules, parameters, catalog), used_once)
+        return BoundStatement(plan, parameters.recipe)
+    except Declined as declined:
+        reasons = declined.reasons
+    except RecursionError:
+        reasons = ("The statement is nested too deeply.",)
+    raise Unbindable(reasons, parameters.recipe, _reads_tables(query, statement))
+
+
+def _plan(
+    query: syntax.Query, statement: Statement, catalog: Catalog, operators: Operators, inlined: Collection[Hashable]
+) -> tuple[Node, set[Hashable]]:
+    binder = QueryBinder(catalog, operators, inlined)
+    environment = Environment(binder, statement.literals)
+    relation = binder.query(query, environment)
+    if not each(Field.readable, relation.fields):
+        raise Declined("A SELECT without outputs is not supported.")
+    for field in relation.fields:
+        for slot in field.naming_slots:
+            if statement.literals[slot].form in (Form.WRITTEN, Form.EXPONENT):
+                environment.pinned(syntax.Slot(slot))
+    return projected(relation, binder).node, {key for key, uses in binder.uses.items() if uses == 1}
+
+
+def _reads_tables(query: syntax.Query | None, statement: Statement) -> bool:
+    if query is None:
+        return bool(statement.reasons) or "from" in statement.shape.lower()
+    return any(isinstance(node, syntax.Select) and node.source for node in syntax.walk(query, enter_queries=True))

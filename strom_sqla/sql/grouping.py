@@ -1,0 +1,127 @@
+"""GROUP BY: the keys, their sets, and expressions over the groups."""
+
+from collections.abc import Callable, Sequence
+from itertools import chain, combinations, product
+
+from strom_sqla.errors import Declined
+from strom_sqla.plan.expressions import Case, Column, Comparator, Comparison, Constant, Expression, map_operands, walk
+from strom_sqla.plan.nodes import Aggregate, AggregateCall, GroupingSets, Node, Reduction
+from strom_sqla.plan.types import INT4, INT8, SqlType
+from strom_sqla.sql import syntax
+from strom_sqla.sql.limits import MAX_GROUPING_SETS
+from strom_sqla.sql.parameters import Matcher
+from strom_sqla.sql.scope import Binder, Relation, each
+
+Sets = list[tuple[int, ...]]
+
+
+class Grouping:
+    def __init__(self, binder: Binder, source: Relation) -> None:
+        self._binder = binder
+        self._parameters = binder.operators.parameters
+        self._inputs = set(source.node.outputs)
+        self._keys: list[Expression] = []
+        self._key_outputs: list[Column] = []
+        self._positions: Matcher[int] = Matcher(self._parameters)
+        self._sets: Sets = [()]
+        self._set_number = binder.column(INT4)
+        self._calls: list[AggregateCall] = []
+        self._known_calls: Matcher[Column] = Matcher(self._parameters)
+
+    def group_by(self, elements: Sequence[syntax.Scalar], bind_key: Callable[[syntax.Scalar], Expression]) -> None:
+        def unit(node: syntax.Scalar) -> tuple[int, ...]:
+            if isinstance(node, syntax.Row):
+                return tuple(chain.from_iterable(each(unit, node.items)))
+            return (self.add_key(bind_key(node)),)
+
+        def sets(node: syntax.Scalar) -> Sets:
+            match node:
+                case syntax.Function("grouping sets", arguments):
+                    return list(chain.from_iterable(each(sets, arguments)))
+                case syntax.Function("rollup", arguments):
+                    units = each(unit, arguments)
+                    return [sum(units[:size], ()) for size in range(len(units), -1, -1)]
+                case syntax.Function("cube", arguments):
+                    _check_count(2 ** len(arguments))
+                    units = each(unit, arguments)
+                    return [sum(some, ()) for size in range(len(units), -1, -1) for some in combinations(units, size)]
+            return [unit(node)]
+
+        for choices in each(sets, elements):
+            _check_count(len(self._sets) * len(choices))
+            self._sets = [tuple(sorted({*left, *right})) for left, right in product(self._sets, choices)]
+        if len(self._sets) > 1:
+            if any(map(self._binder.operators.is_literal, self._keys)):
+                raise Declined("A constant in a grouping set is not supported.")
+            # Two keys that became equal would be one, and be NULL together.
+            for one, other in combinations(self._keys, 2):
+                self._parameters.rely_on_equality(one, other)
+
+    def add_key(self, value: Expression) -> int:
+        value = self._binder.operators.settle(value)
+        position = self._positions.find(value)
+        if position is None:
+            position = len(self._keys)
+            self._positions.add(position, value)
+            self._keys.append(value)
+            self._key_outputs.append(self._binder.column(value.type, value.name if isinstance(value, Column) else ""))
+        return position
+
+    def is_key(self, value: Expression) -> bool:
+        return self._positions.find(value) is not None
+
+    def lift(self, value: Expression) -> Expression:
+        """Rewrites an expression over the input's rows as one over the groups."""
+        if self._binder.operators.is_literal(value):
+            return value
+        if (position := self._positions.find(value)) is not None:
+            return self._key_outputs[position]
+        if isinstance(value, Column) and value in self._inputs:
+            # The database accepts this only where the keys include the table's primary key.
+            plain_key = any(isinstance(key, Column) for key in self._keys)
+            if not (self._binder.operators.rules.dependent_columns and plain_key and len(self._sets) == 1):
+                raise Declined(f"The column {value.name} is neither grouped nor aggregated.")
+            return self.reduce(Reduction.ANY, (value,), value.type, distinct=False)
+        return map_operands(value, self.lift)
+
+    def reduce(
+        self, reduction: Reduction, arguments: tuple[Expression, ...], result: SqlType, distinct: bool
+    ) -> Expression:
+        output = self._known_calls.find(*arguments, tag=(reduction, result, distinct))
+        if output is None:
+            output = self._binder.column(result, reduction.value)
+            self._known_calls.add(output, *arguments, tag=(reduction, result, distinct))
+            self._calls.append(AggregateCall(output, reduction, arguments, distinct))
+        return output
+
+    def reads_input(self, values: Sequence[Expression]) -> bool:
+        return any(part in self._inputs for value in values for part in walk(value) if isinstance(part, Column))
+
+    def mask(self, values: Sequence[Expression]) -> Expression:
+        """grouping(): one bit for each value, set where the row's set lacks it."""
+        positions = [self._positions.find(value) for value in values]
+        if None in positions or not 0 < len(positions) < 32:
+            raise Declined("An argument of grouping() is not a key.")
+        result = self._binder.operators.rules.aggregates.grouping_type
+        masks = [
+            Constant(sum((position not in keys) << bit for bit, position in enumerate(reversed(positions))), result)
+            for keys in self._sets
+        ]
+        branches = tuple(
+            (Comparison(Comparator.EQUAL, self._set_number, Constant(number, INT4)), mask)
+            for number, mask in enumerate(masks)
+            if mask != masks[-1]
+        )
+        return Case(branches, masks[-1], result) if branches else masks[-1]
+
+    def node(self, source: Node) -> Node:
+        calls = self._calls
+        if not self._keys and not calls:
+            calls = [AggregateCall(self._binder.column(INT8), Reduction.COUNT, ())]
+        aggregate = Aggregate(source, tuple(self._key_outputs), tuple(self._keys), tuple(calls))
+        return GroupingSets(aggregate, tuple(self._sets), self._set_number) if len(self._sets) > 1 else aggregate
+
+
+def _check_count(sets: int) -> None:
+    if sets > MAX_GROUPING_SETS:
+        raise Declined(f"There are more than {MAX_GROUPING_SETS} grouping sets.")

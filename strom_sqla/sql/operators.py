@@ -1,0 +1,214 @@
+"""Arithmetic, comparison and logic, typed as the database types them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from strom_sqla.errors import Declined
+from strom_sqla.plan import types
+from strom_sqla.plan.expressions import (
+    FALSE,
+    TRUE,
+    And,
+    Arithmetic,
+    Call,
+    Case,
+    Cast,
+    Comparator,
+    Comparison,
+    Constant,
+    Expression,
+    InList,
+    Negate,
+    Operator,
+    Or,
+)
+from strom_sqla.plan.types import Kind, SqlType
+from strom_sqla.sql.call_site import CallSite
+from strom_sqla.sql.catalog import Catalog
+from strom_sqla.sql.conversions import NULL, Conversions, holds, is_null, is_untyped
+from strom_sqla.sql.parameters import Parameters
+from strom_sqla.sql.rules import Rules
+
+_EQUALITIES = (Comparator.EQUAL, Comparator.NOT_EQUAL, Comparator.NOT_DISTINCT)
+
+
+def all_of(terms: Sequence[Expression]) -> Expression:
+    return And(tuple(terms)) if len(terms) > 1 else terms[0] if terms else TRUE
+
+
+def any_of(terms: Sequence[Expression]) -> Expression:
+    return Or(tuple(terms)) if len(terms) > 1 else terms[0] if terms else FALSE
+
+
+def choose(condition: Expression, value: Expression, otherwise: Expression | None = None) -> Expression:
+    return Case(((condition, value),), otherwise or Constant(None, value.type), value.type)
+
+
+def integer(value: int) -> Constant:
+    return Constant(value, types.INT8)
+
+
+class Operators(Conversions):
+    """The `Typing` of sql/call_site.py."""
+
+    def __init__(self, rules: Rules, parameters: Parameters, catalog: Catalog) -> None:
+        super().__init__(rules, parameters)
+        self._catalog = catalog
+
+    def ask(self, sql: str) -> Sequence[tuple[Any, ...]]:
+        return self._catalog.ask(sql)
+
+    def call(self, name: str, *arguments: Expression) -> Expression:
+        return self.rules.functions.call(CallSite(name, arguments, self))
+
+    def library_cast(self, value: Expression, target: SqlType) -> Expression:
+        return self.rules.functions.cast(CallSite("cast", (value,), self), target)
+
+    def condition(self, value: Expression) -> Expression:
+        if self.rules.numbers_are_conditions and value.type.is_exact_number:
+            return self.cast(value, types.BOOL)
+        return self.coerce(value, types.BOOL)
+
+    def negate(self, value: Expression) -> Expression:
+        if not value.type.is_number:
+            return self.call("-", value)
+        if value.type.unsigned:
+            raise Declined("Negating an unsigned integer is not supported.")
+        return self.negated_literal(value) if self.is_literal(value) else Negate(value, value.type)
+
+    def arithmetic(self, operator: Operator, left: Expression, right: Expression) -> Expression:
+        if not _are_numbers(left, right):
+            return self.call(operator.value, left, right)
+        left, right = self._typed_operands(left, right)
+        if operator is Operator.DIVIDE and self.rules.numbers.division_gives_float:
+            floats = [value.type for value in (left, right) if value.type.kind is Kind.FLOAT]
+            return self._float(operator, left, right, max(floats, key=lambda t: t.bits, default=types.FLOAT8))
+        return self._arithmetic(operator, left, right)
+
+    def floor_divide(self, left: Expression, right: Expression) -> Expression:
+        if not (self.rules.numbers.has_floor_division and left.type.kind is right.type.kind is Kind.INTEGER):
+            return self.call("//", left, right)
+        return self._arithmetic(Operator.DIVIDE, left, right)
+
+    def _typed_operands(self, left: Expression, right: Expression) -> tuple[Expression, Expression]:
+        def typed(value: Expression, other: SqlType) -> Expression:
+            if not is_untyped(value):
+                return value
+            if not self.rules.numbers.strings_in_arithmetic and (not is_null(value) or other.kind is Kind.NUMERIC):
+                raise Declined(f"Arithmetic between {other} and a quoted literal or a bare NULL is not supported.")
+            return self.coerce(value, types.NUMERIC if other.kind is Kind.NUMERIC else other)
+
+        return typed(left, right.type), typed(right, left.type)
+
+    def _arithmetic(self, operator: Operator, left: Expression, right: Expression) -> Expression:
+        numbers = self.rules.numbers
+        result = numbers.result_type(operator, *self.operand_types(left, right))
+        divides = operator in (Operator.DIVIDE, Operator.MODULO)
+        if result.kind is Kind.FLOAT:
+            if operator is Operator.MODULO or (divides and numbers.has_floor_division):
+                name = "%" if operator is Operator.MODULO else "//"
+                return self.call(name, self.coerce(left, result), self.coerce(right, result))
+            return self._float(operator, left, right, result)
+        if result.kind is Kind.NUMERIC:
+            left, right = (self._held(value, result, operator is Operator.MULTIPLY) for value in (left, right))
+        harmless = divides and self.is_literal(right)
+        if divides and (self.rules.zero_divisor_gives_null or numbers.smallest_modulo_fails):
+            harmless = harmless and self.rely(right, lambda divisor: divisor not in (0, -1))
+            if not harmless:
+                return self._guarded_division(operator, left, right, result)
+        return Arithmetic(operator, left, right, result)
+
+    def _guarded_division(self, operator: Operator, left: Expression, right: Expression, result: SqlType) -> Expression:
+        branches: list[tuple[Expression, Expression]] = []
+        if self.rules.zero_divisor_gives_null:
+            branches.append((Comparison(Comparator.EQUAL, right, integer(0)), Constant(None, result)))
+        if self.rules.numbers.smallest_modulo_fails and operator is Operator.MODULO and result.kind is Kind.INTEGER:
+            quotient = Arithmetic(Operator.DIVIDE, left, right, result)
+            zero = Arithmetic(Operator.MULTIPLY, quotient, integer(0), result)
+            branches.append((Comparison(Comparator.EQUAL, right, integer(-1)), zero))
+        return Case(tuple(branches), Arithmetic(operator, left, right, result), result)
+
+    def _held(self, value: Expression, target: SqlType, own_scale: bool = False) -> Expression:
+        """The database converts each operand first, which fails for one that is out of the target's range."""
+        if own_scale and target.precision is not None:
+            target = types.decimal(target.precision, value.type.scale or 0)
+        return value if holds(target, value.type) else self.cast(value, target)
+
+    def _float(self, operator: Operator, left: Expression, right: Expression, result: SqlType) -> Expression:
+        return Arithmetic(
+            operator, self.cast(left, result), self.cast(right, result), result, self.rules.checked_floats
+        )
+
+    def compare(self, comparator: Comparator, left: Expression, right: Expression) -> Expression:
+        left, right = self.comparable([left, right], comparator in _EQUALITIES)
+        return Comparison(comparator, left, right)
+
+    def comparable(self, values: Sequence[Expression], equality: bool) -> list[Expression]:
+        """The values as the database compares them with each other."""
+        target = self.common_type(values, self.rules.numbers.compared_type)
+        if any(value.type.padded for value in values):
+            return self._padded(values, target.collation)
+        if target.kind is Kind.TEXT:
+            text = replace(types.TEXT, collation=target.collation)
+            coerced = [self.coerce(value, text) for value in values]
+            return [v if v.type.collation == text.collation else self.relabel(v, text) for v in coerced]
+        if target.kind is Kind.ENUM and self.rules.enums_are_text and any(map(is_untyped, values)):
+            return self._labels(values, target) if equality else [self.cast(value, self.text) for value in values]
+        if target.is_exact_number:
+            return [self.coerce(v, target) if is_untyped(v) else self._held_beside(v, target) for v in values]
+        return [self.coerce(value, target) for value in values]
+
+    def _held_beside(self, value: Expression, target: SqlType) -> Expression:
+        return self._held(value, target) if target.kind is Kind.NUMERIC else value
+
+    def _labels(self, values: Sequence[Expression], enum: SqlType) -> list[Expression]:
+        """Compares positions. A string that is no label has one that no value has."""
+        positions = {label.encode(): position for position, label in enumerate(enum.labels)}
+        if is_untyped(values[0]) and len(values) > 2:
+            return [self.cast(value, self.text) for value in values]
+        return [
+            self.derive(types.INT4, lambda data: positions.get(data, -1), v) if is_untyped(v) else Cast(v, types.INT4)
+            for v in values
+        ]
+
+    def _padded(self, values: Sequence[Expression], collation: str | None) -> list[Expression]:
+        """Beside char(n), trailing blanks count in a text but not in a varchar or an untyped literal."""
+        text = replace(types.TEXT, collation=collation)
+        converted = []
+        for value in values:
+            if is_untyped(value):
+                value = self.derive(text, lambda data: data.rstrip(b" "), value)
+            elif value.type.padded or isinstance(value, Call):
+                pass
+            elif value.type.length is not None:
+                value = self.call("rtrim", value)
+            elif not self.is_literal(value) or self.rely(value, lambda data: bool(data) and data.endswith(b" ")):
+                raise Declined("Comparing char(n) with text or with varchar of no length is not supported.")
+            converted.append(value if value.type.collation == collation else self.relabel(value, text))
+        return converted
+
+    def is_among(self, operand: Expression, items: Sequence[Expression]) -> Expression:
+        """Whether `operand` equals any item, all compared in one type."""
+        operand, *items = self.comparable([operand, *items], equality=True)
+        listed = [item for item in items if self.is_literal(item) and not is_null(item)]
+        if len(listed) < 2:
+            return any_of([Comparison(Comparator.EQUAL, operand, item) for item in items])
+        others = [item for item in items if not self.is_literal(item) or is_null(item)]
+        return any_of([InList(operand, tuple(listed)), *(Comparison(Comparator.EQUAL, operand, o) for o in others)])
+
+    def null_if(self, value: Expression, other: Expression) -> Expression:
+        equal = self.compare(Comparator.EQUAL, value, other)
+        if not self.rules.lists_share_type and value.type != other.type:
+            # PostgreSQL gives the value as its equality operator takes it, and some of those take two types.
+            if is_untyped(value) or (value.type.is_exact_number and other.type.kind is not value.type.kind):
+                value = self.coerce(value, self.common_type([value, other], self.rules.numbers.compared_type))
+            if value.type.padded and not (other.type.padded or is_untyped(other)):
+                raise Declined("NULLIF between char(n) and text of another type is not supported.")
+        value = self.settle(value)
+        return Case(((equal, self.cast(NULL, value.type)),), value, value.type)
+
+
+def _are_numbers(left: Expression, right: Expression) -> bool:
+    typed = [value.type for value in (left, right) if not is_untyped(value)]
+    return bool(typed) and all(sql_type.is_number for sql_type in typed)

@@ -1,0 +1,285 @@
+"""The syntax that the binder accepts. Names are folded, so that equal names are equal strings."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, is_dataclass
+from enum import Enum
+
+
+@dataclass(frozen=True)
+class Slot:
+    index: int  # in the statement's literals
+
+
+@dataclass(frozen=True)
+class Keyword:
+    value: bool | None  # TRUE, FALSE or NULL
+
+
+@dataclass(frozen=True)
+class Name:
+    parts: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Star:
+    qualifier: tuple[str, ...] = ()
+    exclude: tuple[Name, ...] = ()
+    replace: tuple[Item, ...] = ()
+
+
+@dataclass(frozen=True)
+class Operation:
+    """An operator, named by its symbol or by its keywords in lower case."""
+
+    name: str
+    arguments: tuple[Scalar, ...]
+
+
+@dataclass(frozen=True)
+class Row:
+    items: tuple[Scalar, ...]
+
+
+@dataclass(frozen=True)
+class Array:
+    items: tuple[Scalar, ...]
+
+
+@dataclass(frozen=True)
+class Function:
+    name: str
+    arguments: tuple[Scalar, ...]
+    distinct: bool = False
+    filter: Scalar | None = None
+    within_group: tuple[Ordering, ...] = ()
+    over: WindowSpec | None = None
+
+
+@dataclass(frozen=True)
+class TypeName:
+    parts: tuple[str, ...]
+    modifiers: tuple[Slot, ...] = ()
+    is_array: bool = False
+
+
+@dataclass(frozen=True)
+class Cast:
+    operand: Scalar
+    target: TypeName
+
+
+@dataclass(frozen=True)
+class IntervalOf:
+    amount: Scalar
+    unit: str
+
+
+@dataclass(frozen=True)
+class Collate:
+    operand: Scalar
+    collation: str
+
+
+@dataclass(frozen=True)
+class Case:
+    subject: Scalar | None
+    branches: tuple[tuple[Scalar, Scalar], ...]
+    otherwise: Scalar
+
+
+@dataclass(frozen=True)
+class Subquery:
+    query: Query
+
+
+@dataclass(frozen=True)
+class Exists:
+    query: Query
+
+
+@dataclass(frozen=True)
+class In:
+    operand: Scalar
+    items: Scalar  # a Row, a Subquery, an Array or a parameter
+
+
+@dataclass(frozen=True)
+class Quantified:
+    operator: str
+    operand: Scalar
+    items: Scalar
+    every: bool  # ALL, as against ANY
+
+
+@dataclass(frozen=True)
+class Unsupported:
+    reason: str
+
+
+Scalar = (
+    Slot
+    | Keyword
+    | Name
+    | Star
+    | Operation
+    | Row
+    | Array
+    | Function
+    | Cast
+    | IntervalOf
+    | Collate
+    | Case
+    | Subquery
+    | Exists
+    | In
+    | Quantified
+    | Unsupported
+)
+
+
+@dataclass(frozen=True)
+class Item:
+    value: Scalar
+    alias: str | None = None
+
+
+@dataclass(frozen=True)
+class Ordering:
+    value: Scalar
+    descending: bool | None = None
+    nulls_first: bool | None = None
+
+
+@dataclass(frozen=True)
+class FrameBound:
+    direction: int  # -1 for PRECEDING, 0 for CURRENT ROW, 1 for FOLLOWING
+    offset: Scalar | None = None  # None is UNBOUNDED
+
+
+@dataclass(frozen=True)
+class Frame:
+    counts_rows: bool = False  # ROWS, as against RANGE
+    start: FrameBound = FrameBound(-1)
+    end: FrameBound = FrameBound(0)
+
+
+@dataclass(frozen=True)
+class WindowSpec:
+    base: str | None = None
+    partition: tuple[Scalar, ...] = ()
+    order: tuple[Ordering, ...] = ()
+    frame: Frame | None = None
+
+
+@dataclass(frozen=True)
+class Alias:
+    name: str = ""
+    columns: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class TableName:
+    parts: tuple[str | Slot, ...]  # as written where names ignore case, since one may be a file's
+    alias: Alias
+    only: bool = False
+
+
+@dataclass(frozen=True)
+class TableFunction:
+    name: str
+    arguments: tuple[str | Slot, ...]  # the tokens between its parentheses
+    alias: Alias = Alias()
+
+
+@dataclass(frozen=True)
+class Derived:
+    query: Query
+    alias: Alias
+    lateral: bool = False
+
+
+class Side(Enum):
+    INNER = "INNER"
+    LEFT = "LEFT"
+    RIGHT = "RIGHT"
+    FULL = "FULL"
+    SEMI = "SEMI"
+    ANTI = "ANTI"
+
+
+@dataclass(frozen=True)
+class Join:
+    side: Side
+    left: Source
+    right: Source
+    on: Scalar | None = None
+    using: tuple[str, ...] = ()
+    natural: bool = False
+    as_of: bool = False
+
+
+Source = TableName | TableFunction | Derived | Join | Unsupported
+
+
+@dataclass(frozen=True)
+class Select:
+    items: tuple[Item, ...]
+    source: Source | None
+    where: Scalar | None
+    group: tuple[Scalar, ...] | None
+    group_by_all: bool
+    having: Scalar | None
+    windows: tuple[tuple[str, WindowSpec], ...]
+    qualify: Scalar | None
+    distinct: bool
+    distinct_on: tuple[Scalar, ...]
+
+
+@dataclass(frozen=True)
+class Values:
+    rows: tuple[tuple[Scalar, ...], ...]
+
+
+class SetOperator(Enum):
+    UNION = "UNION"
+    INTERSECT = "INTERSECT"
+    EXCEPT = "EXCEPT"
+
+
+@dataclass(frozen=True)
+class SetOperation:
+    operator: SetOperator
+    keeps_duplicates: bool
+    operands: tuple[Query, ...]  # more than two only in a UNION
+
+
+@dataclass(frozen=True, eq=False)
+class CommonTable:
+    alias: Alias
+    query: Query
+    recursive: bool
+
+
+@dataclass(frozen=True)
+class Query:
+    body: Select | Values | SetOperation | Query
+    common_tables: tuple[CommonTable, ...] = ()
+    order: tuple[Ordering, ...] = ()
+    order_by_all: bool = False  # then the one Ordering gives the direction
+    limit: Scalar | None = None
+    offset: Scalar | None = None
+    reasons: tuple[str, ...] = ()  # clauses that are not supported
+
+
+def walk(node: object, enter_queries: bool = False) -> Iterator[object]:
+    """Yields `node` and all syntax below it."""
+    pending = [node]
+    while pending:
+        current = pending.pop()
+        if isinstance(current, tuple):
+            pending.extend(current)
+        elif is_dataclass(current) and (enter_queries or not isinstance(current, Query)):
+            yield current
+            pending.extend(vars(current).values())

@@ -1,0 +1,252 @@
+"""Builds SQL's window functions from the plan's landmarks, lookups and frame reductions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from strom_sqla.errors import Declined
+from strom_sqla.plan.expressions import (
+    And,
+    Arithmetic,
+    Cast,
+    Column,
+    Comparator,
+    Comparison,
+    Constant,
+    Expression,
+    Operator,
+    Or,
+)
+from strom_sqla.plan.nodes import (
+    FrameReduction,
+    Landmark,
+    Node,
+    RangeBound,
+    Reduction,
+    SortKey,
+    ValueAt,
+    Window,
+    WindowCall,
+)
+from strom_sqla.plan.types import FLOAT8, INT8, TIMESTAMP, Kind, SqlType
+from strom_sqla.sql import syntax
+from strom_sqla.sql.conversions import NULL, is_null
+from strom_sqla.sql.operators import choose, integer
+from strom_sqla.sql.parameters import Matcher
+from strom_sqla.sql.scope import Binder
+
+_PERCENTILES = (Reduction.PERCENTILE_BELOW, Reduction.PERCENTILE_ABOVE, Reduction.PERCENTILE_DISCRETE)
+
+
+def _add(left: Expression, right: Expression) -> Expression:
+    return Arithmetic(Operator.ADD, left, right, INT8)
+
+
+def _subtract(left: Expression, right: Expression) -> Expression:
+    return Arithmetic(Operator.SUBTRACT, left, right, INT8)
+
+
+def _divide(left: Expression, right: Expression) -> Expression:
+    return Arithmetic(Operator.DIVIDE, left, right, INT8)
+
+
+def _less(left: Expression, right: Expression) -> Expression:
+    return Comparison(Comparator.LESS, left, right)
+
+
+def _ratio(part: Expression, whole: Expression) -> Expression:
+    return Arithmetic(Operator.DIVIDE, Cast(part, FLOAT8), Cast(whole, FLOAT8), FLOAT8)
+
+
+class SortedRows:
+    """The calls that share one partitioning and order."""
+
+    def __init__(self, binder: Binder, partition: Sequence[Expression], order: Sequence[SortKey]) -> None:
+        self.binder = binder
+        self.order = tuple(order)
+        self._partition = tuple(partition)
+        self._outputs: dict[Landmark | RangeBound | ValueAt | FrameReduction, Column] = {}
+
+    def call(self, function: Landmark | RangeBound | ValueAt | FrameReduction, result: SqlType = INT8) -> Column:
+        if function not in self._outputs:
+            self._outputs[function] = self.binder.column(result)
+        return self._outputs[function]
+
+    def offset_of(self, landmark: Landmark) -> Expression:
+        return _subtract(self.call(landmark), self.call(Landmark.PARTITION_START))
+
+    def node(self, source: Node) -> Node:
+        calls = tuple(WindowCall(output, function) for function, output in self._outputs.items())
+        return Window(source, self._partition, self.order, calls)
+
+
+class Windows:
+    def __init__(self, binder: Binder) -> None:
+        self._binder = binder
+        self._known: Matcher[SortedRows] = Matcher(binder.operators.parameters)
+        self._all: list[SortedRows] = []
+
+    def rows(self, partition: Sequence[Expression], order: Sequence[SortKey]) -> SortedRows:
+        values = (*partition, *(key.expression for key in order))
+        tag = tuple((key.descending, key.nulls_first) for key in order)
+        rows = self._known.find(*values, tag=tag)
+        if rows is None:
+            rows = SortedRows(self._binder, partition, order)
+            self._known.add(rows, *values, tag=tag)
+            self._all.append(rows)
+        return rows
+
+    def framed(
+        self,
+        partition: Sequence[Expression],
+        order: Sequence[SortKey],
+        frame: syntax.Frame,
+        offsets: Sequence[Expression | None],
+    ) -> "FramedRows":
+        if not frame.counts_rows and any(offsets):
+            if len(order) != 1:
+                raise Declined("A RANGE frame with an offset has no single sort key.")
+            if order[0].expression.type.kind is Kind.DATE:  # A date plus an interval is a timestamp.
+                order = [replace(order[0], expression=Cast(order[0].expression, TIMESTAMP))]
+        return FramedRows(self.rows(partition, order), frame, offsets)
+
+    def node(self, source: Node) -> Node:
+        for rows in self._all:
+            source = rows.node(source)
+        return source
+
+
+@dataclass(frozen=True)
+class FramedRows:
+    rows: SortedRows
+    frame: syntax.Frame
+    offsets: Sequence[Expression | None]  # of the frame's start and end
+
+    def function(self, name: str, arguments: Sequence[Expression]) -> Expression:
+        rows, operators = self.rows, self.rows.binder.operators
+        match name, arguments:
+            case "row_number", []:
+                return _add(rows.offset_of(Landmark.ROW), integer(1))
+            case "rank", []:
+                return _add(rows.offset_of(Landmark.PEERS_START), integer(1))
+            case "dense_rank" | "rank_dense", []:
+                return rows.call(Landmark.PEER_GROUP)
+            case "percent_rank", []:
+                others = _subtract(rows.offset_of(Landmark.PARTITION_END), integer(1))
+                share = _ratio(rows.offset_of(Landmark.PEERS_START), others)
+                return choose(_less(integer(0), others), share, Constant(0.0, FLOAT8))
+            case "cume_dist", []:
+                return _ratio(rows.offset_of(Landmark.PEERS_END), rows.offset_of(Landmark.PARTITION_END))
+            case "ntile", [buckets]:
+                return operators.cast(self._bucket(self._count(buckets, 1)), operators.rules.aggregates.bucket_type)
+            case "lag" | "lead", [value, *rest] if len(rest) <= 2:
+                return self._neighbour(name == "lead", value, *rest)
+            case "first_value" | "last_value", [value]:
+                start, end = self._bounds()
+                return self._within(value, start if name == "first_value" else _subtract(end, integer(1)))
+            case "nth_value", [value, place]:
+                return self._within(value, _add(self._bounds()[0], _subtract(self._count(place, 1), integer(1))))
+        raise Declined(f"The window function {name} with {len(arguments)} arguments is not supported.")
+
+    def _count(self, value: Expression, least: int) -> Expression:
+        operators = self.rows.binder.operators
+        if not operators.is_literal(value) or is_null(value):
+            raise Declined("A window's count or offset that is not a literal is not supported.")
+        value = operators.coerce(value, INT8)
+        if not operators.rely(value, lambda count: least <= count):
+            raise Declined(f"A window's count or offset is less than {least}.")
+        return value
+
+    def _bucket(self, buckets: Expression) -> Expression:
+        """The first `size % buckets` buckets have one row more."""
+        size, row = self.rows.offset_of(Landmark.PARTITION_END), self.rows.offset_of(Landmark.ROW)
+        small = _divide(size, buckets)
+        large, larger_buckets = _add(small, integer(1)), Arithmetic(Operator.MODULO, size, buckets, INT8)
+        in_larger = _less(row, Arithmetic(Operator.MULTIPLY, larger_buckets, large, INT8))
+        return _add(choose(in_larger, _divide(row, large), _divide(_subtract(row, larger_buckets), small)), integer(1))
+
+    def _neighbour(
+        self, ahead: bool, value: Expression, distance: Expression | None = None, default: Expression = NULL
+    ) -> Expression:
+        rows, operators = self.rows, self.rows.binder.operators
+        distance = integer(1) if distance is None else operators.coerce(distance, INT8)
+        if operators.rules.aggregates.lag_default_widens:
+            (value, default), _ = operators.unify([value, default])
+        else:
+            value = operators.settle(value)
+            default = operators.cast(default, value.type)
+        result = value.type if value.type == default.type else operators.unify([value, default])[1]
+        position = (_add if ahead else _subtract)(rows.call(Landmark.ROW), distance)
+        found = rows.call(ValueAt(value, position), value.type)
+        if is_null(default):
+            return found
+        before = _less(position, rows.call(Landmark.PARTITION_START))
+        after = Comparison(Comparator.GREATER_EQUAL, position, rows.call(Landmark.PARTITION_END))
+        return replace(choose(Or((before, after)), default, found), type=result)
+
+    def _within(self, value: Expression, position: Expression) -> Expression:
+        value = self.rows.binder.operators.settle(value)
+        start, end = self._bounds()
+        inside = And((Comparison(Comparator.LESS_EQUAL, start, position), _less(position, end)))
+        return self.rows.call(ValueAt(value, choose(inside, position)), value.type)
+
+    def _bounds(self) -> tuple[Expression, Expression]:
+        return self._bound(self.frame.start, self.offsets[0], False), self._bound(self.frame.end, self.offsets[1], True)
+
+    def _bound(self, bound: syntax.FrameBound, offset: Expression | None, is_end: bool) -> Expression:
+        rows = self.rows
+        if offset is None and bound.direction:
+            return rows.call(Landmark.PARTITION_START if bound.direction < 0 else Landmark.PARTITION_END)
+        if not self.frame.counts_rows:
+            if offset is not None:
+                return rows.call(RangeBound(self._shifted_key(offset, bound.direction), is_end))
+            if not rows.order:
+                return rows.call(Landmark.PARTITION_END if is_end else Landmark.PARTITION_START)
+            return rows.call(Landmark.PEERS_END if is_end else Landmark.PEERS_START)
+        position: Expression = rows.call(Landmark.ROW)
+        position = _add(position, integer(1)) if is_end else position
+        if offset is None:
+            return position
+        position = (_add if bound.direction > 0 else _subtract)(position, self._count(offset, 0))
+        if bound.direction < 0:
+            return choose(_less(position, first := rows.call(Landmark.PARTITION_START)), first, position)
+        return choose(_less(end := rows.call(Landmark.PARTITION_END), position), end, position)
+
+    def _shifted_key(self, offset: Expression, direction: int) -> Expression:
+        operators = self.rows.binder.operators
+        (key,) = self.rows.order
+        value = key.expression
+        if value.type.kind is Kind.TIMESTAMP:
+            offset = operators.coerce(offset, SqlType(Kind.INTERVAL))
+        elif not (value.type.is_number and offset.type.is_number):
+            raise Declined(f"A RANGE frame over {value.type} with an offset of type {offset.type} is not supported.")
+        if not operators.is_literal(offset) or is_null(offset) or not operators.rely(offset, _is_not_negative):
+            raise Declined("A RANGE frame's offset must be a literal that is not negative.")
+        operator = Operator.ADD if (direction > 0) != key.descending else Operator.SUBTRACT
+        shifted = operators.arithmetic(operator, value, offset)
+        if shifted.type != value.type and not (shifted.type.is_exact_number and value.type.is_exact_number):
+            raise Declined(f"A RANGE frame over {value.type} with an offset of type {offset.type} is not supported.")
+        return shifted
+
+    def reduce(
+        self, reduction: Reduction, arguments: tuple[Expression, ...], result: SqlType, distinct: bool
+    ) -> Expression:
+        if distinct or reduction in _PERCENTILES:
+            raise Declined("DISTINCT aggregates and percentiles over a window are not supported.")
+        start, end = self._bounds()
+        if reduction is Reduction.CO_MOMENT:
+            if (start, end) != (self.rows.call(Landmark.PARTITION_START), self.rows.call(Landmark.PARTITION_END)):
+                raise Declined("A variance or covariance of floats over less than a partition is not supported.")
+            x, y = map(self._centred, arguments)
+            reduction, arguments = Reduction.SUM, (Arithmetic(Operator.MULTIPLY, x, y, FLOAT8),)
+        return self.rows.call(FrameReduction(reduction, arguments, start, end), result)
+
+    def _centred(self, value: Expression) -> Expression:
+        """Measures from the least value first, so that equal values give exactly zero."""
+        above = Arithmetic(Operator.SUBTRACT, value, self.reduce(Reduction.MIN, (value,), FLOAT8, False), FLOAT8)
+        count = Cast(self.reduce(Reduction.COUNT, (value,), INT8, False), FLOAT8)
+        mean = Arithmetic(Operator.DIVIDE, self.reduce(Reduction.SUM, (above,), FLOAT8, False), count, FLOAT8)
+        return Arithmetic(Operator.SUBTRACT, above, mean, FLOAT8)
+
+
+def _is_not_negative(offset: float | tuple[int, ...]) -> bool:
+    return min(offset) >= 0 if isinstance(offset, tuple) else 0 <= offset < float("inf")
