@@ -19,6 +19,7 @@ from strom_sqla.plan.expressions import (
     Not,
     Or,
     map_operands,
+    walk,
 )
 from strom_sqla.plan.nodes import (
     Aggregate,
@@ -37,6 +38,8 @@ from strom_sqla.plan.nodes import (
 )
 from strom_sqla.plan.trees import Subquery, defined_by, free_columns, map_expressions, map_inputs
 from strom_sqla.plan.types import INT4, SqlType
+
+PERCENTILES = (Reduction.PERCENTILE_BELOW, Reduction.PERCENTILE_ABOVE, Reduction.PERCENTILE_DISCRETE)
 
 # Negative, so they never meet the binder's. `renumbered` removes them from a finished plan.
 _new_ids = itertools.count(-1, -1)
@@ -129,7 +132,7 @@ def filtered(node: Node, conditions: Iterable[Expression]) -> Node:
     if not conditions:
         return node
     if isinstance(node, Filter):
-        node, conditions = node.input, node.conditions + conditions
+        return Filter(node.input, tuple(dict.fromkeys(node.conditions + conditions)))
     return Filter(node, tuple(dict.fromkeys(conditions)))
 
 
@@ -142,6 +145,22 @@ def projected(node: Node, outputs: Iterable[Column], values: Mapping[Column, Exp
 
 def extended(node: Node, values: Mapping[Column, Expression]) -> Node:
     return projected(node, (*node.outputs, *values), values)
+
+
+def over_columns(node: Aggregate) -> Aggregate:
+    """Moves the keys and the arguments that read columns into a Project, which gives nothing else."""
+    values = [*node.keys, *(argument for call in node.calls for argument in call.arguments if _varies(argument))]
+    columns = {value: column_for(value) for value in values}
+    input = Project(node.input, tuple(columns.values()), tuple(columns))
+    calls = tuple(
+        replace(call, arguments=tuple(columns[value] if _varies(value) else value for value in call.arguments))
+        for call in node.calls
+    )
+    return Aggregate(input, node.key_outputs, tuple(columns[key] for key in node.keys), calls)
+
+
+def _varies(expression: Expression) -> bool:
+    return any(isinstance(part, Column | Subquery) for part in walk(expression))
 
 
 def definitions(outputs: Iterable[Column], values: Iterable[Expression]) -> dict[Column, Expression]:
@@ -200,19 +219,11 @@ def with_counts_from_zero(calls: Iterable[AggregateCall]) -> tuple[tuple[Aggrega
     return tuple(renamed), counts
 
 
-_IN_ONE_STEP = (
-    Reduction.CO_MOMENT,
-    Reduction.PERCENTILE_BELOW,
-    Reduction.PERCENTILE_ABOVE,
-    Reduction.PERCENTILE_DISCRETE,
-)
-
-
 def in_two_steps(
     calls: tuple[AggregateCall, ...],
 ) -> tuple[tuple[AggregateCall, ...], tuple[AggregateCall, ...], dict[Column, Expression]] | None:
     """Calls over parts of the groups, calls that merge the parts, and the values of the counts. None if impossible."""
-    if any(call.distinct or call.reduction in _IN_ONE_STEP for call in calls):
+    if any(call.distinct or call.reduction in (Reduction.CO_MOMENT, *PERCENTILES) for call in calls):
         return None
     parts = tuple(replace(call, output=column_for(call.output)) for call in calls)
     renamed, counts = with_counts_from_zero(calls)

@@ -53,6 +53,13 @@ def can_fail(expression: Expression) -> bool:
     return False
 
 
+def may_raise(expression: Expression) -> bool:
+    """As `can_fail`, but also counts arithmetic that could overflow."""
+    return can_fail(expression) or any(
+        isinstance(part, Arithmetic | Negate) and reads(part) for part in walk(expression)
+    )
+
+
 def _always_fits(source: SqlType, target: SqlType) -> bool:
     if target.kind is Kind.FLOAT:
         return source.kind is not Kind.FLOAT or source.bits <= target.bits

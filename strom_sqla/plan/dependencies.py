@@ -16,6 +16,7 @@ from strom_sqla.plan.nodes import (
     Limit,
     Node,
     Project,
+    Reduction,
     Scan,
     Series,
     Shared,
@@ -83,6 +84,9 @@ class DependencyProver:
                 # The input's rules hold among rows picked one from each group.
                 below = self.of(node.input)
                 rules = [*below.rules, *_computed(node.key_outputs, node.keys), _rule(node.key_outputs, [row])]
+                for call in node.calls:
+                    if call.reduction is Reduction.ANY:
+                        rules += _equal(call.output, call.arguments[0])
             case Join():
                 return self._join(node)
             case Shared():

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 
+from strom_sqla.plan.conditions import join_keys, underlying_column
 from strom_sqla.plan.dependencies import DependencyProver
 from strom_sqla.plan.estimates import Estimator
 from strom_sqla.plan.expressions import Column, Expression
-from strom_sqla.plan.nodes import Node
+from strom_sqla.plan.nodes import Join, Node
 from strom_sqla.plan.statistics import Statistics
 from strom_sqla.plan.types import Datum
 
@@ -35,6 +36,10 @@ class Facts:
         """Whether it is proved that no two rows agree on these columns, NULLs counting as equal."""
         dependencies = self._prover.of(node)
         return dependencies.row in dependencies.closure(columns)
+
+    def matches_once(self, join: Join) -> bool:
+        """Whether it is proved that no left row has two matches."""
+        return self.is_unique(join.right, filter(None, (underlying_column(key.right) for key in join_keys(join))))
 
     def determines(self, node: Node, columns: Iterable[Column], others: Iterable[Column]) -> bool:
         """Whether it is proved that rows which agree on `columns` agree on `others`."""
