@@ -1,7 +1,7 @@
 """What a name in a statement can stand for."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from strom_sqla.plan.types import SqlType
 
@@ -18,7 +18,7 @@ class Table:
 
     identity: Hashable  # the backend's own key
     name: str  # for people
-    columns: tuple[TableColumn, ...]
+    columns: tuple[TableColumn, ...] = field(hash=False)  # tables are looked up for every launch
 
 
 @dataclass(frozen=True, slots=True)
