@@ -28,7 +28,6 @@ from strom_sqla.plan.catalog import Table
 from strom_sqla.plan.types import SqlType
 from strom_sqla.sql.catalog import Catalog
 from strom_sqla.sql.rules import Rules
-from strom_sqla.sql.statement import ParameterStyle
 
 Parameters: TypeAlias = Sequence[Any] | Mapping[str, Any] | None
 Columns: TypeAlias = Mapping[Table, Sequence[int]]  # positions in `Table.columns`; none, to learn only the row count
@@ -92,10 +91,7 @@ class Snapshot:
 class Session(Protocol):
     @property
     def database(self) -> Hashable:
-        """The database's identity in this process. It may cost a round trip the first time."""
-
-    @property
-    def parameter_style(self) -> ParameterStyle: ...
+        """The database's identity in this process."""
 
     def statement(self) -> AbstractContextManager[None]:
         """Brackets all other calls for one statement. Leave it before passing the statement to the database."""

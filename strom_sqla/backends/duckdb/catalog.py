@@ -121,25 +121,24 @@ class DuckDBNames:
         return entries
 
     @cached_property
-    def _search_path(self) -> list[tuple[str, str]]:
-        default = _fold(self._sight.default_database)
-        path = [("temp", "main")]
-        for first, second in re.findall(rf"({_NAME})(?:\.({_NAME}))?", self._sight.settings["search_path"]):
-            first, second = (_fold(_unquote(part)) for part in (first, second))
-            path.append((first, second) if second else (default, first))
-        return [*path, (default, "main"), ("system", "main"), ("system", "pg_catalog")]
+    def _set_path(self) -> list[tuple[str, str]]:
+        """The setting's databases and schemas. A database that it leaves out is the empty string."""
+        entries = re.findall(rf"(?:({_NAME})\.)?({_NAME})", self._sight.settings["search_path"])
+        return [(_fold(_unquote(database)), _fold(_unquote(schema))) for database, schema in entries]
 
     def _places(self, qualifiers: list[str]) -> list[tuple[str, str]]:
         """The databases and schemas in which a name is looked for, in order."""
-        path = self._search_path
+        default = _fold(self._sight.default_database)
+        written = [("temp", "main"), *self._set_path, ("", "main"), ("system", "main"), ("system", "pg_catalog")]
+        path = [(database or default, schema) for database, schema in written]
         match qualifiers:
             case []:
                 return path
             case [database] if database in ("temp", "system", *map(_fold, self._sight.databases)):
-                return [place for place in path if place[0] == database] or [(database, "main")]
+                return [place for place in written if place[0] == database] or [(database, "main")]
             case [schema]:
                 places = [place for place in path if place[1] == schema]
-                return [*places, (_fold(self._sight.default_database), schema), ("system", schema)]
+                return [*places, (default, schema), ("system", schema)]
             case [database, schema]:
                 return [(database, schema)]
             case _:
@@ -173,7 +172,7 @@ class DuckDBNames:
         if not signature:
             raise Declined("No file matches a path in the statement.")
         relation = self._watched.raw.sql(f"SELECT * FROM {source.sql}")
-        self.estimates[source] = sum(file.size for _, file in signature if file) // _BYTES_PER_FILE_ROW
+        self.estimates[source] = sum(file.size for _, file in signature) // _BYTES_PER_FILE_ROW
         columns = map(TableColumn, relation.columns, map(sql_type_of, relation.types))
         return Table(source, ", ".join(source.patterns), tuple(columns))
 

@@ -13,9 +13,8 @@ class Effect(Enum):
 
 
 _LONGEST_REMEMBERED = 10_000
-_LEAD = r"(?:[\s(]|--[^\n\r]*|/\*(?:(?!/\*|\*/).)*\*/)*+"
-_READ = re.compile(_LEAD + r"(select|from|values|with|describe|show|summarize)\b", re.I | re.S)
-_SETTING = re.compile(_LEAD + r"(?:set|reset|use)\b", re.I | re.S)
+_READ = re.compile(r"[\s(]*(select|from|values|with|describe|show|summarize)\b", re.I)
+_SETTING = re.compile(r"\s*(?:set|reset|use)\b", re.I)
 _DATA_CHANGE = re.compile(r"\b(?:insert|update|delete|merge|truncate)\b", re.I)
 # A table function can write, as the data generators do.
 _UNKNOWN_TABLE_FUNCTION = re.compile(
@@ -24,8 +23,9 @@ _UNKNOWN_TABLE_FUNCTION = re.compile(
     re.I,
 )
 _CONTROL = re.compile(r"\b(?:begin|start|commit|end|rollback|abort)\b", re.I)
-_STRING = re.compile(r"'[^']*'")
-_QUOTING = re.compile(r"""["\\]|--|/\*|\$(?!\d)""")
+_QUOTED = re.compile(r"""'[^']*'|"[^"]*"|--[^\n\r]*|/\*(?:(?!/\*).)*?\*/""", re.S)
+# Escape strings, dollar quoting and nested comments, which that pattern may misread.
+_OTHER_QUOTING = re.compile(r"\b[eE]'|\$(?:[^\W\d]\w*)?\$|/\*(?:(?!\*/).)*?/\*", re.S)
 
 
 def effect_of(statement: object) -> Effect:
@@ -35,9 +35,9 @@ def effect_of(statement: object) -> Effect:
 
 
 def _judge(text: str) -> Effect:
-    bare = _STRING.sub("''", text)
-    if _QUOTING.search(bare):  # a quote mark may then be something other than the edge of a string
-        bare = text
+    bare = text
+    if not _OTHER_QUOTING.search(text):
+        bare = _QUOTED.sub(lambda found: " _ " if found[0][0] in "'\"" else " ", text)
     if ";" not in bare.rstrip("; \t\r\n"):
         if _SETTING.match(bare):
             return Effect.SETTING

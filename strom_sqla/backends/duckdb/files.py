@@ -7,7 +7,7 @@ import re
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 from strom_sqla.backends.duckdb.signature import Stat, stat
 from strom_sqla.backends.duckdb.watch import WatchedConnection
@@ -19,6 +19,8 @@ _READERS = frozenset({"read_parquet", "parquet_scan", "read_csv", "read_csv_auto
 _CONSTRUCTORS = frozenset({"list_value", "struct_pack", "row"})
 # With these, which rows there are depends on which columns are read.
 _LENIENT_OPTIONS = re.compile(r"ignore_errors|rejects", re.I)
+
+Signature: TypeAlias = tuple[tuple[str, Stat], ...]  # each file's path and state
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +34,7 @@ class FileSource:
         if any("://" in pattern or pattern.startswith("~") for pattern in self.patterns):
             raise Declined("A file is remote, or named from the home folder.")
 
-    def signature(self) -> tuple[tuple[str, Stat | None], ...]:
+    def signature(self) -> Signature:
         found = [
             path
             for pattern in self.patterns
@@ -43,9 +45,9 @@ class FileSource:
         return tuple((path, file) for path in found if (file := stat(path)))
 
 
-def is_settled(signature: tuple[tuple[str, Stat | None], ...]) -> bool:
+def is_settled(signature: Signature) -> bool:
     horizon = time.time_ns() - SETTLING_NS
-    return all(file and file.modified_ns < horizon for _, file in signature)
+    return all(file.modified_ns < horizon for _, file in signature)
 
 
 def parse(watched: WatchedConnection, select: str) -> Any:
@@ -53,7 +55,7 @@ def parse(watched: WatchedConnection, select: str) -> Any:
     [(text,)] = watched.ask("SELECT system.main.json_serialize_sql($1::VARCHAR)", [select])
     tree = json.loads(text)
     if tree["error"] or len(tree["statements"]) != 1:
-        raise Declined("DuckDB cannot give the syntax tree of a view or a table function.")
+        raise Declined("DuckDB cannot parse the statement, or a view in it, as one SELECT.")
     return tree["statements"][0]["node"]
 
 

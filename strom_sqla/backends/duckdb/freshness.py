@@ -20,8 +20,9 @@ _TESTED_VERSIONS = ((1, 5), (2, 0))
 _OWN_SETTINGS = ("search_path", "file_search_path", "preserve_insertion_order", "TimeZone", "binary_as_string")
 
 _TRANSACTION_NUMBER = "SELECT system.main.txid_current()"
-# Takes the default database's snapshot, and waits for a checkpoint that is under way.
-_PIN_COLUMNS = ", system.main.txid_current(), database_name, wal_size"
+# Takes the default database's snapshot, and waits for a checkpoint that is under way. In DuckDB 2.0 it is the search for
+# an unqualified name that takes the snapshot, not the function.
+_PIN_COLUMNS = ", txid_current(), database_name, wal_size"
 _PIN_SOURCE = " FROM system.main.pragma_database_size()"
 _PIN_ATTACHED = "SELECT 1 FROM system.main.duckdb_schemas()"
 _DATABASES = "SELECT database_name, path, type FROM system.main.duckdb_databases() WHERE NOT internal"

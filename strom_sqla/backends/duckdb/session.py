@@ -29,7 +29,6 @@ from strom_sqla.backends.session import (
 from strom_sqla.errors import Declined
 from strom_sqla.plan.catalog import Table
 from strom_sqla.sql.rules import Rules
-from strom_sqla.sql.statement import ParameterStyle
 
 
 class _Context(NamedTuple):
@@ -38,7 +37,7 @@ class _Context(NamedTuple):
     sight: Sight
     names: DuckDBNames
     rules: Rules
-    checked: WeakKeyDictionary[Recording, tuple[Hashable, Snapshot]]  # with the signatures of its files
+    checked: WeakKeyDictionary[Recording, tuple[object, Snapshot]]  # with the signatures of its files
 
 
 def open_session(watched: WatchedConnection) -> Session:
@@ -46,15 +45,13 @@ def open_session(watched: WatchedConnection) -> Session:
 
 
 class DuckDBSession:
-    parameter_style = ParameterStyle.NATIVE
-
     def __init__(self, watched: WatchedConnection) -> None:
         self.database: Hashable = ("duckdb", watched.path) if watched.path else watched.instance.identity
         self._watched = watched
         self._observer = Observer(watched)
         self._token = object()
         self._context: _Context | None = None
-        self._signatures: dict[FileSource, Hashable] = {}  # as of the last check
+        self._signatures: dict[FileSource, files.Signature] = {}  # as of the last check
         # Within one statement:
         self._has_looked = False
         self._owns_transaction = False
@@ -80,6 +77,8 @@ class DuckDBSession:
         with self.guard():
             # In each version, this is the way on which a binder's error leaves the transaction alive.
             if VERSION >= (2, 0):
+                if not self._was_unused:  # a parser's error would not
+                    files.parse(self._watched, sql)
                 rows = self._watched.count(lambda: raw.sql(query, params=parameters or None).fetchall())
             else:
                 rows = self._watched.ask(query, parameters or None)

@@ -21,7 +21,7 @@ _PATH = "SELECT path FROM system.main.duckdb_databases() WHERE database_name = s
 
 _HARMLESS = frozenset(
     {"description", "rowcount", "interrupt", "query_progress", "cursor", "duplicate", "extract_statements"}
-    | {"fetchone", "fetchmany", "fetchall", "fetchdf", "fetchnumpy", "fetch_df", "fetch_df_chunk", "df", "pl"}
+    | {"fetchone", "fetchmany", "fetchdf", "fetchnumpy", "fetch_df", "fetch_df_chunk", "df", "pl"}
     | {"arrow", "fetch_arrow_table", "fetch_record_batch", "to_arrow_table", "to_arrow_reader", "torch", "tf"}
 )
 # These act at once. Any other method may return an object through which the connection can be used unseen.
@@ -53,7 +53,7 @@ class WatchedConnection:
         self.transaction: Transaction | None = None
         self.knows_transaction = exclusive
         self.changes = 0  # rises when this connection may have changed a setting, a name or a row
-        self._writing = False  # DuckDB may put off a statement's commit until the next one
+        self._writing = False  # DuckDB may put off a statement's commit until its result is read, or the next one
         self.path: str | None = None
         with suppress(duckdb.Error):
             [(path,)] = raw.execute(_PATH).fetchall()
@@ -82,6 +82,11 @@ class WatchedConnection:
         self._note(Effect.CONTROL if effect_of(query) is Effect.CONTROL else Effect.WRITE)
         self.raw.executemany(query, *arguments, **options)
         return self
+
+    def fetchall(self) -> list[Any]:
+        rows = self.raw.fetchall()
+        self._writing = False
+        return rows
 
     def begin(self) -> Self:
         reading = None if self.exclusive else self.probe(QUERY_NUMBER)[0]

@@ -1,7 +1,7 @@
 """Resolves names by asking the session itself. One object serves for as long as the session's sight is unchanged."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -43,12 +43,14 @@ _TYPE = """
 """
 # Whole rows, because the columns that hold a locale differ from version to version.
 _COLLATION = """
-    SELECT to_json(c)::text, n.nspname::text, (SELECT to_json(d)::text FROM pg_database d WHERE datname = current_database())
+    SELECT to_json(c)::text, n.nspname::text,
+        (SELECT to_json(d)::text FROM pg_database d WHERE datname = current_database())
     FROM pg_collation c JOIN pg_namespace n ON n.oid = c.collnamespace WHERE c.oid = {oid}
 """
 _USER_DEFINED = f"""
     SELECT proname::text FROM pg_proc WHERE oid >= {FIRST_USER_OID} AND pg_function_is_visible(oid)
-    UNION SELECT oprname::text FROM pg_operator WHERE oid >= {FIRST_USER_OID} AND pg_operator_is_visible(oid) AND NOT EXISTS (
+    UNION SELECT oprname::text FROM pg_operator WHERE oid >= {FIRST_USER_OID} AND pg_operator_is_visible(oid)
+    AND NOT EXISTS (
         SELECT FROM pg_type WHERE oid IN (oprleft, oprright) AND oid >= {FIRST_USER_OID} AND typtype IN ('b', 'c'))
 """
 
@@ -81,11 +83,6 @@ class Relation:
     members: tuple[Member, ...]
     never_null: frozenset[int]  # positions
 
-    @property
-    def estimated_rows(self) -> int:
-        stored = [member for member in self.members if member.kind != "p"]
-        return sum(member.rows if member.rows > 0 else member.pages * _ROWS_PER_PAGE for member in stored)
-
 
 class PostgresNames:
     def __init__(self, channel: Channel, answers: dict[str, Sequence[tuple[Any, ...]]]) -> None:
@@ -96,6 +93,7 @@ class PostgresNames:
         self._types: dict[int, tuple[SqlType | None, bool]] = {}
         self._collations: dict[int, tuple[str | None, bool]] = {}
         self._user_defined: frozenset[str] | None = None
+        self.estimates: dict[Hashable, int] = {}
 
     def relation(self, name: tuple[str, ...], only: bool) -> Table | View:
         return self.details(name, only).meaning
@@ -165,6 +163,11 @@ class PostgresNames:
                 for column, type_oid, modifier, collation, _, type_name in columns
             )
             meaning = Table(TableKey(oid, only), found["name"], table_columns)
+            self.estimates[meaning.identity] = sum(
+                member.rows if member.rows > 0 else member.pages * _ROWS_PER_PAGE
+                for member in members
+                if member.kind != "p"
+            )
         else:
             raise Declined(f"{shown} is, or includes, something other than an ordinary table, such as a foreign one.")
         never_null = frozenset(position for position, column in enumerate(columns) if column[4] and len(members) == 1)

@@ -6,7 +6,6 @@ from typing import Any, Protocol
 
 from strom_sqla.backends.results import Converter
 from strom_sqla.backends.session import Parameters
-from strom_sqla.sql.statement import ParameterStyle
 
 
 class Status(Enum):
@@ -23,9 +22,6 @@ class Driver(Protocol):
     @property
     def error(self) -> type[Exception]:
         """The base of the driver's exceptions."""
-
-    @property
-    def parameter_style(self) -> ParameterStyle: ...
 
     @property
     def address(self) -> Hashable:

@@ -41,7 +41,7 @@ _FIRST_VERSION_THAT_SHARES_RANGES = 190000
 @dataclass(frozen=True, slots=True)
 class Source:
     relation: Relation
-    may_read_ctid: bool
+    by_ranges: bool  # of ctid; otherwise the table is one piece
 
 
 def fetch(channel: Channel, sources: Mapping[Table, Source], columns: Columns, snapshot: str) -> Fetched:
@@ -67,9 +67,9 @@ def fetch(channel: Channel, sources: Mapping[Table, Source], columns: Columns, s
 
     # Under a parent, the planner gives workers to even the smallest scan.
     is_parallel = len(pieces) > len(columns) and channel.driver.version < _FIRST_VERSION_THAT_SHARES_RANGES
-    is_parallel &= all(source.may_read_ctid and len(source.relation.members) == 1 for source in sources.values())
+    is_parallel &= all(source.by_ranges and len(source.relation.members) == 1 for source in sources.values())
     settings = _SETTINGS | {"max_parallel_workers_per_gather": str(_WORKERS * is_parallel)}
-    if not all(source.may_read_ctid for source in sources.values()):
+    if not all(source.by_ranges for source in sources.values()):
         settings["enable_seqscan"] = "on"
     with channel.sandbox(";".join(f"SET LOCAL {name} = {value}" for name, value in settings.items())) as driver:
         rows = sorted(driver.query_bytes(" UNION ALL ".join(branches)), key=lambda row: row[0])
@@ -90,7 +90,7 @@ def fetch(channel: Channel, sources: Mapping[Table, Source], columns: Columns, s
 
 
 def _conditions(source: Source) -> list[str]:
-    if not source.may_read_ctid:
+    if not source.by_ranges:
         return ["true"]
     pages = max(member.pages for member in source.relation.members)
     starts = [f"'({page},0)'::tid" for page in range(0, max(pages, 1), PIECE_PAGES)]

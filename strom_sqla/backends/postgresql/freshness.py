@@ -63,6 +63,10 @@ class Sight:
         return self.settings["transaction_isolation"].startswith("read ")
 
     @property
+    def is_serializable(self) -> bool:
+        return self.settings["transaction_isolation"] == "serializable"
+
+    @property
     def blind_spot(self) -> str | None:
         """Why an equal sight would not prove equal tables."""
         if self.has_written:
@@ -123,7 +127,7 @@ def require_definitions_in_snapshot(channel: Channel, relations: Sequence[Relati
 
 def why_private(sight: Sight, relation: Relation, access: Access) -> str | None:
     name = relation.meaning.name
-    if sight.settings["transaction_isolation"] == "serializable":
+    if sight.is_serializable:
         return "A SERIALIZABLE transaction must read tables itself, to take their predicate locks."
     if access.is_filtered:
         return f"Row security applies to table {name}."

@@ -14,7 +14,6 @@ from strom_sqla.backends.postgresql.driver import STATUSES, Status
 from strom_sqla.backends.results import Converter
 from strom_sqla.backends.session import Parameters
 from strom_sqla.errors import Declined
-from strom_sqla.sql.statement import ParameterStyle
 
 _STANDARD_CASTERS = [
     psycopg2.STRING,
@@ -28,7 +27,6 @@ _STANDARD_CASTERS = [
 
 class Psycopg2Driver:
     error: type[Exception] = psycopg2.Error
-    parameter_style = ParameterStyle.PERCENT_PASTED
     may_prepare = True
 
     def __init__(self, connection: Any) -> None:

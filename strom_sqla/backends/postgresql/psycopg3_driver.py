@@ -13,7 +13,6 @@ from strom_sqla.backends.postgresql.driver import STATUSES, Status
 from strom_sqla.backends.results import Converter
 from strom_sqla.backends.session import Parameters
 from strom_sqla.errors import Declined
-from strom_sqla.sql.statement import ParameterStyle
 
 _STANDARD = AdaptersMap(types=psycopg.postgres.types)
 psycopg.postgres.register_default_adapters(_STANDARD)
@@ -27,11 +26,6 @@ class Psycopg3Driver:
         info = connection.info
         self.address: Hashable = info.host, info.port, info.dbname
         self.version = info.server_version
-
-    @property
-    def parameter_style(self) -> ParameterStyle:
-        pastes = issubclass(self._connection.cursor_factory, psycopg.ClientCursor)
-        return ParameterStyle.PERCENT_PASTED if pastes else ParameterStyle.PERCENT_BOUND
 
     @property
     def status(self) -> Status:

@@ -20,7 +20,6 @@ from strom_sqla.errors import Declined
 from strom_sqla.plan.catalog import Table, View
 from strom_sqla.plan.types import Kind, SqlType
 from strom_sqla.sql.rules import Rules
-from strom_sqla.sql.statement import ParameterStyle
 
 OLDEST_VERSION = 14
 _DATED = (Kind.DATE, Kind.TIMESTAMP, Kind.TIMESTAMPTZ)
@@ -62,10 +61,6 @@ class PostgresSession:
         self._has_looked = False
         self._verdict: _Verdict | None = None
 
-    @property
-    def parameter_style(self) -> ParameterStyle:
-        return self._driver.parameter_style
-
     @contextmanager
     def statement(self) -> Iterator[None]:
         self._has_looked, self._verdict = False, None
@@ -100,7 +95,7 @@ class PostgresSession:
         return verdict.snapshot
 
     def estimate_rows(self, table: Table) -> int:
-        return self._checked().sources[table].relation.estimated_rows
+        return self._look().names.estimates.get(table.identity, 0)
 
     def fetch(self, snapshot: Snapshot, columns: Columns) -> Fetched:
         verdict = self._checked()
@@ -191,7 +186,8 @@ class PostgresSession:
         sources, labels, reasons = {}, {}, []
         for relation, access in zip(relations, accesses, strict=True):
             if isinstance(table := relation.meaning, Table):
-                sources[table] = fetch.Source(relation, access.may_read_all)
+                # Grants on single columns leave out ctid, and a scan of a ctid range takes no predicate lock.
+                sources[table] = fetch.Source(relation, access.may_read_all and not sight.is_serializable)
                 if reason := freshness.why_private(sight, relation, access):
                     reasons.append(reason)
                 else:

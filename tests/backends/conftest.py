@@ -1,0 +1,66 @@
+"""Driver connections with their sessions."""
+
+from contextlib import ExitStack
+
+import duckdb
+import psycopg
+import psycopg2
+import pytest
+
+from strom_sqla import store
+from strom_sqla.backends import duckdb as duckdb_backend
+from strom_sqla.backends import postgresql
+
+
+class Client:
+    """A driver's connection and its session."""
+
+    def __init__(self, connection, session):
+        self.connection = connection
+        self.session = session
+
+    def run(self, sql):
+        is_duckdb = isinstance(self.connection, duckdb_backend.WatchedConnection)
+        cursor = self.connection if is_duckdb else self.connection.cursor()
+        cursor.execute(sql)
+        return cursor.fetchall() if cursor.description else None
+
+    def close(self):
+        store.clear(self.session.database)
+        self.connection.close()
+
+
+@pytest.fixture
+def connect_duckdb():
+    with ExitStack() as stack:
+
+        def connect(name, exclusive=True, **options):
+            watched = duckdb_backend.WatchedConnection(duckdb.connect(name, **options), name, exclusive=exclusive)
+            client = Client(watched, duckdb_backend.open_session(watched))
+            stack.callback(client.close)
+            return client
+
+        yield connect
+
+
+@pytest.fixture(scope="module")
+def postgres_dsn(postgres_server):
+    return postgres_server.dsn(postgres_server.create_database())
+
+
+@pytest.fixture(params=[psycopg, psycopg2], ids=["psycopg", "psycopg2"])
+def connect_postgres(request, postgres_dsn):
+    """Connects to one emptied database. Without arguments, the connection commits each statement."""
+    with psycopg.connect(postgres_dsn) as connection:
+        connection.execute("DROP SCHEMA IF EXISTS public, other CASCADE; CREATE SCHEMA public")
+        connection.execute("GRANT USAGE ON SCHEMA public TO PUBLIC")
+    with ExitStack() as stack:
+
+        def connect(autocommit=True):
+            connection = request.param.connect(postgres_dsn)
+            connection.autocommit = autocommit
+            client = Client(connection, postgresql.open_session(connection))
+            stack.callback(client.close)
+            return client
+
+        yield connect

@@ -1,0 +1,62 @@
+"""Reads tables through a session and the store alone, and decodes them from the device's buffers."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from strom_sqla import store
+from strom_sqla.device import DeviceChoice, open_device
+from strom_sqla.plan.statistics import Encoding, Part
+
+
+class Loaded(NamedTuple):
+    version: store.TableVersion
+    reasons: tuple[str, ...]  # why it is private
+
+    def column(self, position=0):
+        return decode(self.version, position)
+
+
+def load(session, name="t", positions=(0,)):
+    with session.statement():
+        catalog = session.catalog()
+        table = catalog.relation(tuple(name.split(".")), False)
+        snapshot = session.check(catalog.assumptions(), f"SELECT count(*) FROM {name}", None)
+        versions = store.load(session, snapshot, open_device(DeviceChoice()), {table: positions})
+    return Loaded(versions[table], snapshot.reasons)
+
+
+def decode(version, position):
+    def read(part):
+        buffer = version.buffer(position, part)
+        return open_device(DeviceChoice()).read((buffer, buffer.size))[0].copy()
+
+    return decode_parts(version.profile.columns[position], version.profile.rows, read)
+
+
+def decode_parts(profile, rows, read):
+    """The values of an encoded column. `read` gives a part's bytes."""
+
+    def strings(count):
+        offsets, content = read(Part.OFFSETS)[: 4 * (count + 1)].view("<u4").tolist(), read(Part.BYTES).tobytes()
+        return [content[offsets[number] : offsets[number + 1]] for number in range(count)]
+
+    def fixed(dtype):
+        return read(Part.VALUES)[: rows * profile.width].view(dtype).tolist()
+
+    match profile.encoding:
+        case Encoding.INTEGER:
+            values = [profile.minimum + value for value in fixed(f"<u{profile.width}")]
+        case Encoding.WIDE:
+            values = [int.from_bytes(value, "little", signed=True) for value in fixed("V16")]
+        case Encoding.FLOAT:
+            values = fixed(f"<f{profile.width}")
+        case Encoding.CODED:
+            dictionary = strings(len(profile.dictionary.values)) or [None]
+            values = [dictionary[code] for code in fixed(f"<u{profile.width}")]
+        case Encoding.TEXT:
+            values = strings(rows)
+    if profile.nulls:
+        valid = np.unpackbits(read(Part.VALIDITY), count=rows, bitorder="little")
+        values = [value if is_valid else None for value, is_valid in zip(values, valid, strict=True)]
+    return values

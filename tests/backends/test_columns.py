@@ -1,0 +1,123 @@
+"""Every type's values reach the device unchanged, or the column is declined."""
+
+import struct
+import uuid
+
+import pytest
+
+from strom_sqla.errors import Declined
+from strom_sqla.plan.statistics import Part
+from strom_sqla.plan.types import FIRST_DAY, LAST_DAY
+from tests.backends.reading import load
+
+UUIDS = ["00000000-0000-0000-0000-000000000001", "f47ac10b-58cc-4372-a567-0e02b2c3d479"]
+
+
+def interval(months, days, microseconds):
+    return int.from_bytes(struct.pack("<qii", microseconds, days, months), "little", signed=True)
+
+
+# By type: each value as text, and the datum that it stands for.
+COMMON = {
+    "boolean": {"true": 1, "false": 0},
+    "smallint": {"-32768": -32768, "32767": 32767},
+    "bigint": {str(-(2**63)): -(2**63), str(2**63 - 1): 2**63 - 1},
+    "numeric(9,2)": {"-9999999.99": -999999999, "0.01": 1},
+    "numeric(15,2)": {"9999999999999.99": 10**15 - 1, "-0.5": -50},
+    "numeric(18,9)": {"-999999999.999999999": 1 - 10**18},
+    "numeric(38,10)": {"9" * 28 + "." + "9" * 10: 10**38 - 1, "-1": -(10**10)},
+    "real": {"0.5": 0.5, "-Infinity": float("-inf")},
+    "float8": {"0.1": 0.1},
+    "date": {"0001-01-01": FIRST_DAY, "9999-12-31": LAST_DAY},
+    "time": {"23:59:59.999999": 86_399_999_999},
+    "timestamp": {"1969-12-31 23:59:59.5": -500_000},
+    "timestamptz": {"1970-01-01 01:00:00+01": 0},
+    "interval": {
+        "-14 months 3 days -00:01:01.5": interval(-14, 3, -61_500_000),
+        "100000000 hours": interval(0, 0, 360 * 10**15),
+    },
+    "text": {"": b"", "é ": "é ".encode(), "a\\b": b"a\\b"},
+    "uuid": {text: uuid.UUID(text).int - 2**127 for text in UUIDS},
+    "grade": {"high": 2, "low": 0},
+}
+DUCKDB = COMMON | {
+    "ubigint": {str(2**64 - 1): 2**64 - 1, "0": 0},
+    "hugeint": {str(2**127 - 1): 2**127 - 1, "-5": -5},
+    "uhugeint": {str(2**100): 2**100},
+    "blob": {"\\x00\\xFF": b"\0\xff", "": b""},
+}
+POSTGRES = COMMON | {
+    "bytea": {"\\x00ff": b"\0\xff", "": b""},
+    "char(4)": {"ab": b"ab", " ": b""},
+    "numeric": {"1.5": 1500, "-0.125": -125, "100": 100_000},
+    "numeric(3,-2)": {"12345": 12300},
+    "numeric(2,4)": {"0.0012": 12},
+    "cents": {"1.25": 125},
+}
+UNFIT = [("date", "infinity"), ("date", "10000-01-01"), ("timestamp", "infinity"), ("timestamp", "-infinity")]
+UNFIT += [("time", "24:00:00")]
+
+
+def assert_loads(client, samples):
+    client.run("CREATE TYPE grade AS ENUM ('low', 'mid', 'high')")
+    for sql_type, values in samples.items():
+        client.run(f"DROP TABLE IF EXISTS t; CREATE TABLE t (a {sql_type})")
+        assert load(client.session).column() == [], sql_type
+        client.run("INSERT INTO t VALUES (NULL)")
+        assert load(client.session).column() == [None], sql_type
+        client.run("INSERT INTO t VALUES " + ", ".join(f"('{text}'), (NULL)" for text in values))
+        assert load(client.session).column() == [None, *(each for value in values.values() for each in (value, None))]
+        client.run("DELETE FROM t WHERE a IS NULL")
+        client.run("ALTER TABLE t ALTER a SET NOT NULL")
+        assert load(client.session).column() == list(values.values()), sql_type
+
+
+def assert_unfit(client, samples, monkeypatch):
+    for sql_type, text in samples:
+        client.run(f"DROP TABLE IF EXISTS t; CREATE TABLE t (a {sql_type}, b int); INSERT INTO t VALUES ('{text}', 1)")
+        with pytest.raises(Declined, match="Column a of t holds"):
+            load(client.session, positions=[0, 1])
+        with monkeypatch.context() as patch:
+            patch.setattr(client.session, "fetch", None)  # both outcomes are remembered
+            with pytest.raises(Declined, match="Column a of t holds"):
+                load(client.session)
+            assert load(client.session, positions=[1]).column(1) == [1]
+
+
+@pytest.mark.parametrize("setting", ["arrow_large_buffer_size = false", "arrow_lossless_conversion = true"])
+def test_duckdb_types(connect_duckdb, setting):
+    client = connect_duckdb(":memory:")
+    client.run(f"SET {setting}")
+    assert_loads(client, DUCKDB)
+
+
+def test_postgresql_types(connect_postgres):
+    client = connect_postgres()
+    client.run("CREATE DOMAIN cents AS numeric(8,2)")
+    assert_loads(client, POSTGRES)
+
+
+def test_duckdb_values_that_the_device_cannot_hold(connect_duckdb, monkeypatch):
+    assert_unfit(connect_duckdb(":memory:"), [*UNFIT, ("uhugeint", str(2**127))], monkeypatch)
+
+
+def test_postgresql_values_that_the_device_cannot_hold(connect_postgres, monkeypatch):
+    numerics = [("numeric(9,2)", "NaN"), ("numeric", "NaN"), ("numeric", "-Infinity"), ("numeric", "1e38")]
+    assert_unfit(connect_postgres(), [*UNFIT, *numerics, ("numeric", "1e-39")], monkeypatch)
+
+
+def test_display_scales_are_kept_only_where_they_vary(connect_postgres):
+    client = connect_postgres()
+    client.run("CREATE TABLE t AS SELECT * FROM (VALUES (1.50, 1.50), (2, 2.00), (NULL, NULL)) AS v(a, b)")
+    columns = load(client.session, positions=[0, 1]).version.columns
+    assert [(column.profile.scale, Part.SCALES in column.buffers) for column in columns.values()] == [
+        (2, True),
+        (2, False),
+    ]
+
+
+def test_a_dictionary_is_in_the_order_of_the_collation(connect_postgres):
+    client = connect_postgres()
+    client.run("""CREATE TABLE t (a text COLLATE "en-x-icu"); INSERT INTO t VALUES ('b'), ('É'), ('A'), ('''\\"%s')""")
+    dictionary = load(client.session).version.profile.columns[0].dictionary
+    assert [value.decode() for value in dictionary.values] == [a for (a,) in client.run("SELECT a FROM t ORDER BY a")]

@@ -1,0 +1,123 @@
+"""Encoding keeps every value, and what it says of a column is exact."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from strom_sqla.backends.columns import WIDE, SourceColumn, Unfit
+from strom_sqla.plan import types
+from strom_sqla.plan.statistics import LONGEST_TEXT, Encoding, Part
+from strom_sqla.store import chunks, distinct, strings
+from strom_sqla.store.encoding import encode
+from tests.backends.reading import decode_parts
+
+
+@pytest.fixture(autouse=True)
+def small_chunks(monkeypatch):
+    monkeypatch.setattr(chunks, "CHUNK_ROWS", 1001)
+    monkeypatch.setattr(distinct, "SAMPLED_ROWS", 2000)
+
+
+def round_trip(values, arrow_type, sql_type, collate=None):
+    sent = values
+    if arrow_type == WIDE:
+        sent = [None if value is None else value.to_bytes(16, "little", signed=True) for value in values]
+    array = pa.array(sent, arrow_type)
+    encoded = encode(SourceColumn(pa.chunked_array([array[:3], array[3:]]), collate=collate), sql_type)
+    assert decode_parts(encoded.profile, len(values), lambda part: encoded.parts[part].view(np.uint8)) == values
+    assert encoded.profile.nulls == values.count(None)
+    assert (Part.VALIDITY in encoded.parts) == (None in values)
+    return encoded.profile
+
+
+@pytest.mark.parametrize("arrow_type", [pa.int64(), WIDE], ids=["int64", "wide"])
+@pytest.mark.parametrize(
+    ("low", "high", "width"),
+    [(7, 7, 1), (-128, 127, 1), (-128, 128, 2), (10**12, 10**12 + 65_536, 4), (0, 2**32, 8), (-(2**63), 2**63 - 1, 8)],
+)
+def test_integers_are_narrowed_to_their_range(arrow_type, low, high, width):
+    profile = round_trip([high, None, low, high, None], arrow_type, types.INT16)
+    assert (profile.encoding, profile.width, profile.minimum, profile.maximum) == (Encoding.INTEGER, width, low, high)
+
+
+def test_a_narrow_source_may_span_its_whole_range():
+    assert round_trip([-128, 127, 0], pa.int8(), types.INT1).width == 1
+
+
+@pytest.mark.parametrize(
+    ("values", "arrow_type"),
+    [([2**63, 0, None], pa.uint64()), ([-(2**127), 2**127 - 1, -1, 2**64], WIDE), ([-(2**63) - 1, None], WIDE)],
+)
+def test_integers_past_64_bits_stay_wide(values, arrow_type):
+    profile = round_trip(values, arrow_type, types.INT16)
+    present = [value for value in values if value is not None]
+    assert (profile.encoding, profile.minimum, profile.maximum) == (Encoding.WIDE, min(present), max(present))
+
+
+@pytest.mark.parametrize("values", [[], [None] * 5])
+@pytest.mark.parametrize(
+    ("arrow_type", "sql_type"),
+    [(pa.int32(), types.INT4), (pa.float64(), types.FLOAT8), (pa.binary(), types.TEXT), (WIDE, types.UUID)],
+    ids=str,
+)
+def test_columns_without_values(values, arrow_type, sql_type):
+    assert round_trip(values, arrow_type, sql_type).distinct == 0
+
+
+@pytest.mark.parametrize("step", [1, 1_000_003], ids=["dense", "sparse"])
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_uniqueness_is_proved_in_any_order(step, shuffled):
+    keys = np.arange(10_000) * step
+    values = (np.random.default_rng(1).permutation(keys) if shuffled else keys).tolist()
+    profile = round_trip(values, pa.int64(), types.INT8)
+    assert (profile.unique, profile.ascending, profile.distinct) == (True, not shuffled, 10_000)
+    assert not round_trip([*values, None], pa.int64(), types.INT8).unique
+    for place in (1, 3, 1004, 9999):  # 3 and 1004 begin chunks
+        repeated = [*values[:place], values[place - 1], *values[place + 1 :]]
+        assert not round_trip(repeated, pa.int64(), types.INT8).unique
+
+
+def test_a_fall_between_chunks_is_not_ascending():
+    assert not round_trip([*range(1004), *range(1000, 2000)], pa.int64(), types.INT8).ascending
+
+
+@pytest.mark.parametrize("count", [5, 4000])
+def test_distinct_values_are_estimated_despite_skew(count):
+    values = [0.5] * 10_000 + [number % count / 7 for number in range(10_000)]
+    assert round_trip(values, pa.float64(), types.FLOAT8).distinct == pytest.approx(count + 1, rel=0.2)
+
+
+def test_few_texts_get_a_dictionary_in_byte_order():
+    values = ["é".encode(), b"b", None, b"", b"B"] * 700
+    profile = round_trip(values, pa.binary(), types.TEXT)
+    assert (profile.encoding, profile.width) == (Encoding.CODED, 1)
+    assert profile.dictionary.values == (b"", b"B", b"b", "é".encode())
+
+
+def test_a_dictionary_follows_the_collation():
+    profile = round_trip(
+        [b"b", b"A", b"C"], pa.large_binary(), types.TEXT, lambda texts: sorted(texts, key=bytes.lower)
+    )
+    assert profile.dictionary.values == (b"A", b"b", b"C")
+    assert (profile.unique, profile.ascending) == (True, False)
+
+
+def test_many_different_texts_are_kept_whole():
+    values = [b"row %d" % number for number in range(12_000)]
+    profile = round_trip(values, pa.binary(), types.TEXT)
+    assert (profile.encoding, profile.unique) == (Encoding.TEXT, True)
+    assert not round_trip([*values, None], pa.binary(), types.TEXT).unique
+    assert not round_trip([*values, values[0]], pa.binary(), types.TEXT).unique
+    assert round_trip(values, pa.binary(), types.TEXT, sorted).encoding is Encoding.CODED
+
+
+def test_values_that_appear_late_count_against_the_dictionary(monkeypatch):
+    monkeypatch.setattr(strings, "LARGEST_DICTIONARY", 300)
+    values = [b"%d" % (number // 10) for number in range(3010)]
+    assert round_trip(values[:3000], pa.binary(), types.TEXT).width == 2
+    assert round_trip(values, pa.binary(), types.TEXT).encoding is Encoding.TEXT
+
+
+def test_text_past_the_limit_is_unfit():
+    assert round_trip([b"x" * LONGEST_TEXT], pa.binary(), types.TEXT).distinct == 1
+    assert isinstance(encode(SourceColumn(pa.chunked_array([[b"x" * (LONGEST_TEXT + 1)]])), types.TEXT), Unfit)
