@@ -17,7 +17,7 @@ lint: .venv/installed
 	$(RUN) ruff check
 	$(RUN) ruff format --check
 	$(RUN) mypy
-	$(RUN) lint-imports
+	$(RUN) lint-imports --no-cache
 
 device postgres: .venv/installed
 	@scripts/provide $@
