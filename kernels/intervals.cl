@@ -29,7 +29,7 @@ INLINE long checked_whole(kern_context *cx, double value) {
 INLINE double round_to_millionths(double value) { return rint(value * 1e6) / 1e6; }
 
 // A month's fraction becomes days, at 30 a month, and a day's fraction becomes time.
-static interval interval_from_fractions(kern_context *cx, double months, double days, double microseconds) {
+OUTLINED interval interval_from_fractions(kern_context *cx, double months, double days, double microseconds) {
     if (months == trunc(months) && days == trunc(days))
         return interval_from_parts(cx, checked_whole(cx, months), checked_whole(cx, days),
                                    checked_whole(cx, rint(microseconds)));

@@ -4,7 +4,7 @@
 // 1 if the run takes only every other one; and what to add to each, or 0 where only the database can tell.
 // requires: text
 
-static uint map_beyond_ascii(kern_context *cx, uint code, text map) {
+OUTLINED uint map_beyond_ascii(kern_context *cx, uint code, text map) {
     uint low = 0, high = map.length / 12;
     while (low < high) {
         const uint middle = (low + high) / 2, first = table_entry(map, 3 * middle),
@@ -28,9 +28,7 @@ INLINE uint map_character(kern_context *cx, uint code, text map, bool to_upper) 
     return code - (to_upper ? 'a' : 'A') < 26 ? code ^ 0x20 : code;
 }
 
-INLINE uint encoded_size(uint code) { return 1 + (code >= 0x80) + (code >= 0x800) + (code >= 0x10000); }
-
-static text text_change_case(kern_context *cx, text value, text map, bool to_upper) {
+OUTLINED text text_change_case(kern_context *cx, text value, text map, bool to_upper) {
     ulong length = 0;
     bool changes = false;
     for (uint offset = 0; offset < value.length;) {
@@ -41,11 +39,7 @@ static text text_change_case(kern_context *cx, text value, text map, bool to_upp
     if (!changes) return value;
     text result;
     global uchar *out = text_allocate(cx, length, &result);
-    for (uint offset = 0; out && offset < value.length;) {
-        const uint code = map_character(cx, next_character(value, &offset), map, to_upper);
-        int shift = 6 * (encoded_size(code) - 1);
-        *out++ = shift ? 0xFF80 >> shift / 6 | code >> shift : code;
-        for (shift -= 6; shift >= 0; shift -= 6) *out++ = 0x80 | (code >> shift & 0x3F);
-    }
+    for (uint offset = 0; out && offset < value.length;)
+        out = append_character(out, map_character(cx, next_character(value, &offset), map, to_upper));
     return result;
 }

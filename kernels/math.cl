@@ -1,5 +1,5 @@
 // Functions of floats, and the bits of integers.
-// requires: types
+// requires: outlined
 
 #define MATH_FUNCTION(name) \
     INLINE double math_##name(kern_context *cx, double x) { return name(x); }
@@ -51,7 +51,7 @@ INLINE double math_divisor(kern_context *cx, double x) {
 INLINE double math_fmod(kern_context *cx, double x, double y) { return fmod(x, y); }
 
 // OpenCL may be a few units off even where the power is a whole number, which floor() would make a gross error.
-static double math_pow(kern_context *cx, double x, double y) {
+OUTLINED double math_pow(kern_context *cx, double x, double y) {
     if (y == 2) return x * x;
     if (y == 1) return x;
     if (y == 0.5 && x > 0) return sqrt(x);
@@ -67,7 +67,7 @@ static double math_pow(kern_context *cx, double x, double y) {
     return pow(x, y);
 }
 
-static double math_log10(kern_context *cx, double x) {
+OUTLINED double math_log10(kern_context *cx, double x) {
     const double result = log10(x), whole = rint(result);
     return fabs(result - whole) < 1e-12 && x == math_pow(cx, 10, whole) ? whole : result;
 }

@@ -1,5 +1,5 @@
 // Exact arithmetic on 128-bit integers and on numerics. A magnitude is an int128 read as unsigned.
-// requires: types
+// requires: outlined
 
 INLINE int128 int128_add(int128 a, int128 b) {
     const ulong low = a.low + b.low;
@@ -57,7 +57,7 @@ INLINE int128 int128_power_of_ten(int n) {
 }
 
 // How many decimal digits it has; none for zero.
-static int magnitude_digits(int128 a) {
+INLINE int magnitude_digits(int128 a) {
     const int at_least = magnitude_bits(a) * 1233 >> 12;  // 1233 / 4096 is just under log10(2)
     return at_least + !magnitude_less(a, int128_power_of_ten(at_least));
 }
@@ -68,7 +68,7 @@ typedef struct {
 
 INLINE uint256 uint256_of(int128 magnitude) { return (uint256){magnitude, int128_of(0)}; }
 
-static uint256 uint256_product(int128 a, int128 b) {
+OUTLINED uint256 uint256_product(int128 a, int128 b) {
     const int128 lowest = magnitude_product(a.low, b.low);
     const int128 first = int128_add(magnitude_product(a.low, b.high), (int128){lowest.high, 0});
     const int128 second = int128_add(magnitude_product(a.high, b.low), (int128){first.low, 0});
@@ -81,7 +81,7 @@ typedef struct {
 } division;
 
 // The divisor is at most 2^127 and exceeds `dividend.high`, so that the quotient has at most 128 bits.
-static division uint256_divide(uint256 dividend, int128 divisor) {
+OUTLINED division uint256_divide(uint256 dividend, int128 divisor) {
     const bool is_narrow = int128_is_zero(dividend.high);
     if (is_narrow && !dividend.low.high && !divisor.high)
         return (division){{dividend.low.low / divisor.low, 0}, {dividend.low.low % divisor.low, 0}};
@@ -165,7 +165,7 @@ INLINE numeric numeric_quotient(kern_context *cx, numeric a, numeric b) {
 }
 
 // PostgreSQL holds a number in base 10,000. Returns the first digit in that base (x) and its exponent (y).
-static int2 leading_group(int128 magnitude, int scale) {
+OUTLINED int2 leading_group(int128 magnitude, int scale) {
     if (int128_is_zero(magnitude)) return (int2)(0, 0);
     const int weight = (magnitude_digits(magnitude) - 1 - scale) >> 2, below = 4 * weight + scale;
     if (below <= 0) return (int2)((int)(magnitude.low * ulong_power_of_ten(-below)), weight);
@@ -173,7 +173,7 @@ static int2 leading_group(int128 magnitude, int scale) {
 }
 
 // The quotient has at least 16 significant digits, and no less a scale than either operand.
-static numeric numeric_divide(kern_context *cx, numeric a, numeric b) {
+OUTLINED numeric numeric_divide(kern_context *cx, numeric a, numeric b) {
     const int128 x = magnitude_of(a.digits), y = magnitude_of(b.digits);
     if (int128_is_zero(y)) {
         kern_fail(cx, FAULT_DIVISION_BY_ZERO);
@@ -193,7 +193,7 @@ static numeric numeric_divide(kern_context *cx, numeric a, numeric b) {
 }
 
 // Orders a * 10^shift against b.
-static int int128_compare_shifted(int128 a, int shift, int128 b) {
+OUTLINED int int128_compare_shifted(int128 a, int shift, int128 b) {
     const int sign = int128_sign(a), other = int128_sign(b);
     if (sign != other) return sign > other ? 1 : -1;
     const uint256 x = uint256_product(magnitude_of(a), int128_power_of_ten(min(shift, 38)));
@@ -232,7 +232,7 @@ typedef struct {
 } binary_number;
 
 // The quotient keeps at least 127 bits. The divisor is below 2^127.
-static binary_number binary_divide(binary_number a, int128 divisor) {
+OUTLINED binary_number binary_divide(binary_number a, int128 divisor) {
     const int up = 128 - magnitude_bits(a.magnitude), down = 129 - magnitude_bits(divisor);
     const int128 top = int128_shift_left(a.magnitude, up);
     const int128 high = magnitude_shift_right(magnitude_shift_right(top, 1), down - 1);
@@ -242,14 +242,14 @@ static binary_number binary_divide(binary_number a, int128 divisor) {
 }
 
 // With `for_float` it rounds to an odd last bit, after which rounding to a float is as good as rounding only once.
-static double binary_to_double(binary_number a, bool for_float) {
+OUTLINED double binary_to_double(binary_number a, bool for_float) {
     const int up = 128 - magnitude_bits(a.magnitude);
     const int128 top = int128_shift_left(a.magnitude, up);
     const ulong bits = (ulong)top.high | (a.is_inexact || top.low);
     return ldexp((double)(for_float && bits & 2047 ? (bits & ~2047UL) | 2048 : bits), a.exponent + 64 - up);
 }
 
-static double numeric_to_binary(numeric a, bool for_float) {
+OUTLINED double numeric_to_binary(numeric a, bool for_float) {
     if (int128_is_zero(a.digits)) return 0;
     // 10^scale is 2^scale * 5^scale, and 5^54 is the greatest power that one division takes.
     binary_number value = {magnitude_of(a.digits), -a.scale, false};
@@ -275,7 +275,7 @@ INLINE float numeric_to_float(numeric a) {
 }
 
 // Gives equal numbers the same digits and scale: 38 digits, or none. 39 digits stay unless the last is a zero.
-static numeric numeric_normalize(numeric a) {
+OUTLINED numeric numeric_normalize(numeric a) {
     if (int128_is_zero(a.digits)) return numeric_of(0, 0);
     const int missing = 38 - magnitude_digits(magnitude_of(a.digits));
     if (missing >= 0) return (numeric){int128_multiply(a.digits, int128_power_of_ten(missing)), a.scale + missing};

@@ -26,16 +26,16 @@ INLINE numeric numeric_spelled_out(kern_context *cx, numeric a) {
     return a.scale < 0 ? (numeric){numeric_digits_at(cx, a, 0), 0} : a;
 }
 
-INLINE numeric numeric_round(kern_context *cx, numeric a, long scale) {
+static numeric numeric_round(kern_context *cx, numeric a, long scale) {
     return numeric_spelled_out(cx, numeric_rescale(cx, a, checked_scale(cx, scale)));
 }
 
-INLINE numeric numeric_trunc(kern_context *cx, numeric a, long scale) {
+static numeric numeric_trunc(kern_context *cx, numeric a, long scale) {
     return numeric_spelled_out(cx, numeric_cut(cx, a, checked_scale(cx, scale), 0));
 }
 
 // Rounded to `scale`, which is no less than the argument's.
-static numeric numeric_root_at(kern_context *cx, numeric a, int scale) {
+OUTLINED numeric numeric_root_at(kern_context *cx, numeric a, int scale) {
     if (a.digits.high < 0) kern_fail(cx, FAULT_INVALID_ARGUMENT);
     const int shift = 2 * scale - a.scale, last = min(shift, 38);
     const uint256 square =
@@ -59,7 +59,7 @@ INLINE numeric numeric_sqrt(kern_context *cx, numeric a) {
 }
 
 // The sum's digits over count * 10^scale, rounded once. NULL for a count of zero.
-static double numeric_average(kern_context *cx, numeric sum, long count) {
+OUTLINED double numeric_average(kern_context *cx, numeric sum, long count) {
     cx->gave_null |= !count;
     if (!count || int128_is_zero(sum.digits)) return 0;
     const uint256 divisor = uint256_product(int128_of(count), int128_power_of_ten(sum.scale));
@@ -76,7 +76,7 @@ INLINE double digits_to_double(int128 a, bool is_wide) {
     return a.high == -1 ? -(double)~a.low - 1 : (double)a.low + (double)a.high * 0x1p64;
 }
 
-static double numeric_to_double_by_parts(kern_context *cx, numeric a, double unit, bool is_wide) {
+OUTLINED double numeric_to_double_by_parts(kern_context *cx, numeric a, double unit, bool is_wide) {
     if (int128_within(a.digits, 53) || !a.scale) return digits_to_double(a.digits, is_wide) / unit;
     const division parts = uint256_divide(uint256_of(magnitude_of(a.digits)), int128_power_of_ten(a.scale));
     return digits_to_double(int128_negate_if(parts.quotient, a.digits.high < 0), is_wide) +
@@ -88,7 +88,7 @@ INLINE float digits_to_float(int128 a, bool is_wide) {
 }
 
 // It divides doubles, since OpenCL need not round a quotient of floats correctly.
-static float numeric_to_float_by_parts(kern_context *cx, numeric a, double unit, bool is_wide) {
+OUTLINED float numeric_to_float_by_parts(kern_context *cx, numeric a, double unit, bool is_wide) {
     const double divisor = (float)unit;
     if (int128_within(a.digits, 24) || !a.scale) return (float)(digits_to_float(a.digits, is_wide) / divisor);
     const division parts = uint256_divide(uint256_of(magnitude_of(a.digits)), int128_power_of_ten(a.scale));
@@ -111,7 +111,7 @@ INLINE numeric numeric_from_product(kern_context *cx, double x, double unit, lon
 }
 
 // |x| * 10^scale, exactly, rounded half to even. `x` is at least 1e-21 and the result is below 10^19.
-static ulong scaled_digits(double x, int scale) {
+OUTLINED ulong scaled_digits(double x, int scale) {
     const ulong mantissa = (as_ulong(x) & 0xFFFFFFFFFFFFFUL) | 1UL << 52;
     const int exponent = (as_ulong(x) >> 52 & 0x7FF) - 1075;
     const int128 up = int128_shift_left((int128){mantissa, 0}, max(exponent, 0));
@@ -123,7 +123,7 @@ static ulong scaled_digits(double x, int scale) {
 }
 
 // The nearest number of `count` significant digits, at most 17, without trailing zeros. Its scale may be negative.
-static numeric significant_digits(kern_context *cx, double x, int count) {
+OUTLINED numeric significant_digits(kern_context *cx, double x, int count) {
     if (!(fabs(x) >= 1e-21 && fabs(x) < 1e38)) {
         if (x != 0) kern_fail(cx, FAULT_CANNOT_HOLD);
         return numeric_of(0, 0);

@@ -28,7 +28,7 @@ static int read_digits(kern_context *cx, text value, uint offset, uint count) {
 }
 
 // An optional sign and up to 38 digits, with a point among them if `takes_point`.
-static numeric parse_numeric(kern_context *cx, text value, bool takes_point) {
+OUTLINED numeric parse_numeric(kern_context *cx, text value, bool takes_point) {
     value = without_blanks(value);
     uint offset = 0, count = 0;
     const bool negative = read_sign(value, &offset);
@@ -49,7 +49,7 @@ static numeric parse_numeric(kern_context *cx, text value, bool takes_point) {
 }
 
 // The same, and an exponent of up to two digits.
-static double parse_float(kern_context *cx, text value, bool for_float) {
+OUTLINED double parse_float(kern_context *cx, text value, bool for_float) {
     value = without_blanks(value);
     uint end = 0;
     while (end < value.length && (value.bytes[end] | 0x20) != 'e') end++;
@@ -65,7 +65,7 @@ static double parse_float(kern_context *cx, text value, bool for_float) {
     return byte_at(value, 0) == '-' ? -fabs(result) : result;
 }
 
-static bool parse_boolean(kern_context *cx, text value) {
+OUTLINED bool parse_boolean(kern_context *cx, text value) {
     ulong word = 0;
     for (uint i = 0; i < value.length && i < 6; i++)
         word = word << 8 | value.bytes[i] | (value.bytes[i] >= 'A' ? 0x20 : 0);
@@ -77,7 +77,7 @@ static bool parse_boolean(kern_context *cx, text value) {
 }
 
 // YYYY-MM-DD, perhaps followed by HH:MM:SS and up to six more digits.
-static long parse_timestamp(kern_context *cx, text value) {
+OUTLINED long parse_timestamp(kern_context *cx, text value) {
     const uint length = value.length;
     bool is_plain = byte_at(value, 4) == '-' && byte_at(value, 7) == '-';
     long time = 0;

@@ -38,10 +38,10 @@ INLINE bool matches_pattern(kern_context *cx, text value, text pattern, int esca
     return step == pattern.length;
 }
 
-static bool text_like(kern_context *cx, text value, text pattern, long escape) {
+OUTLINED bool text_like(kern_context *cx, text value, text pattern, long escape) {
     return matches_pattern(cx, value, pattern, escape, pattern, false);
 }
 
-static bool text_like_any_case(kern_context *cx, text value, text pattern, long escape, text map) {
+OUTLINED bool text_like_any_case(kern_context *cx, text value, text pattern, long escape, text map) {
     return matches_pattern(cx, value, pattern, escape, map, true);
 }

@@ -2,13 +2,13 @@
 // requires: numeric_functions time
 
 // Writes the last `count` decimal digits, and returns where they end.
-static global uchar *append_digits(global uchar *out, ulong number, int count) {
+OUTLINED global uchar *append_digits(global uchar *out, ulong number, int count) {
     for (int i = count - 1; i >= 0; i--, number /= 10) out[i] = '0' + number % 10;
     return out + count;
 }
 
 // Shows at least `least_whole` digits before the point, and leaves `spare` bytes at the end for the caller.
-static text print_with_spare(kern_context *cx, numeric a, int least_whole, int spare) {
+OUTLINED text print_with_spare(kern_context *cx, numeric a, int least_whole, int spare) {
     const bool negative = a.digits.high < 0;
     const int count = max(magnitude_digits(magnitude_of(a.digits)), a.scale + least_whole);
     text result;
@@ -31,7 +31,7 @@ INLINE text print_numeric(kern_context *cx, numeric a, long least_whole) {
 }
 
 // The fewest digits that read back as `x`.
-static numeric shortest_digits(kern_context *cx, double x, bool is_float) {
+OUTLINED numeric shortest_digits(kern_context *cx, double x, bool is_float) {
     numeric digits;
     for (int count = is_float ? 6 : 15; count <= 17; count++) {
         digits = significant_digits(cx, x, count);
@@ -53,7 +53,7 @@ static numeric shortest_digits(kern_context *cx, double x, bool is_float) {
 }
 
 // `x` is finite. From 10^`exponent_from` on it has an exponent; below, a whole number shows `least_scale` zeros.
-static text print_float(kern_context *cx, double x, bool is_float, long exponent_from, long least_scale) {
+OUTLINED text print_float(kern_context *cx, double x, bool is_float, long exponent_from, long least_scale) {
     numeric digits = x == 0 ? numeric_of(0, 0) : shortest_digits(cx, x, is_float);
     const int count = max(magnitude_digits(magnitude_of(digits.digits)), 1), exponent = count - 1 - digits.scale;
     const bool is_plain = exponent >= -4 && exponent < exponent_from, is_minus_zero = x == 0 && signbit(x);
@@ -73,7 +73,7 @@ static text print_float(kern_context *cx, double x, bool is_float, long exponent
 }
 
 // In ISO form, without trailing zeros in the fraction.
-static text print_timestamp(kern_context *cx, long timestamp, bool with_date, bool with_time) {
+OUTLINED text print_timestamp(kern_context *cx, long timestamp, bool with_date, bool with_time) {
     const long time = timestamp_time(cx, timestamp);
     uint fraction = time % 1000000, places = fraction ? 6 : 0;
     for (; fraction && fraction % 10 == 0; places--) fraction /= 10;
@@ -96,7 +96,7 @@ static text print_timestamp(kern_context *cx, long timestamp, bool with_date, bo
     return result;
 }
 
-static text print_uuid(kern_context *cx, numeric uuid) {
+OUTLINED text print_uuid(kern_context *cx, numeric uuid) {
     text result;
     global uchar *out = text_allocate(cx, 36, &result);
     for (int i = 0; out && i < 32; i++) {

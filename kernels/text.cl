@@ -1,5 +1,5 @@
 // Measuring, searching and slicing UTF-8 text. Offsets count bytes from 0; positions count characters from 1.
-// requires: types
+// requires: outlined
 
 INLINE bool is_continuation(uchar byte) { return (byte & 0xC0) == 0x80; }
 INLINE uint character_size(uchar first) { return 1 + (first >= 0xC0) + (first >= 0xE0) + (first >= 0xF0); }
@@ -11,8 +11,21 @@ INLINE uint next_character(text value, uint *offset) {
     if (code < 0x80) return code;
     const uint size = character_size(code);
     code &= 0x7F >> size;
-    for (uint i = 1; i < size && *offset < value.length; i++) code = code << 6 | (value.bytes[(*offset)++] & 0x3F);
+    const uint end = min(*offset + size - 1, value.length);
+    if (*offset < end) code = code << 6 | (value.bytes[(*offset)++] & 0x3F);
+    if (*offset < end) code = code << 6 | (value.bytes[(*offset)++] & 0x3F);
+    if (*offset < end) code = code << 6 | (value.bytes[(*offset)++] & 0x3F);
     return code;
+}
+
+INLINE uint encoded_size(uint code) { return 1 + (code >= 0x80) + (code >= 0x800) + (code >= 0x10000); }
+
+// Returns where the character ends.
+INLINE global uchar *append_character(global uchar *out, uint code) {
+    const int rest = encoded_size(code) - 1;
+    *out++ = rest ? 0xFF80 >> rest | code >> 6 * rest : code;
+    for (int i = rest - 1; i >= 0; i--) *out++ = 0x80 | (code >> 6 * i & 0x3F);
+    return out;
 }
 
 // The offset after `count` characters, or the end.
@@ -46,7 +59,7 @@ INLINE int table_entry(text table, uint index) { return as_int(vload4(index, tab
 
 INLINE long text_octets(kern_context *cx, text value) { return value.length; }
 
-INLINE long text_length(kern_context *cx, text value) {
+OUTLINED long text_length(kern_context *cx, text value) {
     uint count = 0;
     for (uint i = 0; i < value.length; i++) count += !is_continuation(value.bytes[i]);
     return count;
@@ -58,7 +71,7 @@ INLINE long text_first_code(kern_context *cx, text value) {
 }
 
 // Now and then it says no because of a neighbour's bytes in the same aligned word.
-INLINE bool text_surely_ascii(kern_context *cx, text value) {
+OUTLINED bool text_surely_ascii(kern_context *cx, text value) {
     const uint skipped = (size_t)value.bytes & 7, count = value.length ? (skipped + value.length + 7) / 8 : 0;
     global const ulong *words = (global const ulong *)(value.bytes - skipped);
     ulong bits = 0;
@@ -67,13 +80,13 @@ INLINE bool text_surely_ascii(kern_context *cx, text value) {
 }
 
 // The first eight bytes as a word, for `text_after_part`.
-INLINE long text_head(kern_context *cx, text value) {
+OUTLINED long text_head(kern_context *cx, text value) {
     ulong head = 0;
     for (uint i = min(value.length, 8U); i > 0; i--) head = head << 8 | value.bytes[i - 1];
     return head;
 }
 
-// The next three functions chain: each takes and gives the offset that a match has reached, or -1 once it has failed.
+// The `after` functions chain: each takes and gives the offset that a match has reached, or -1 once it has failed.
 
 INLINE long text_after_prefix(kern_context *cx, text value, text prefix, bool folds) {
     return prefix.length <= value.length && holds_at(value, 0, prefix, folds) ? (long)prefix.length : -1;
@@ -81,15 +94,15 @@ INLINE long text_after_prefix(kern_context *cx, text value, text prefix, bool fo
 
 // Finds the first `part` from `from` on. It reads aligned words, and looks at eight places at once for the first two
 // bytes. Every buffer of text is a whole number of words.
-INLINE long text_after_part(kern_context *cx, text value, long from, text part, long head, bool folds) {
-    if (from < 0 || (uint)from + part.length > value.length) return -1;
+OUTLINED int find_part(text value, int from, text part, long head, bool folds) {
+    if (from < 0 || from + part.length > value.length) return -1;
     if (!part.length) return from;
     const ulong first = (head & 0xFF) * LOW_BITS, second = (head >> 8 & 0xFF) * LOW_BITS;
     const ulong head_mask = ~0UL >> 8 * (8 - min(part.length, 8U)), second_mask = part.length > 1 ? ~0UL : 0;
     const int skipped = (size_t)(value.bytes + from) & 7, last = value.length - part.length;
     global const ulong *words = (global const ulong *)(value.bytes + from - skipped);
     ulong word = folded(*words, folds), allowed = HIGH_BITS << 8 * skipped;
-    for (int start = (int)from - skipped; start <= last; start += 8) {
+    for (int start = from - skipped; start <= last; start += 8) {
         const ulong next = start + 8 < (int)value.length ? folded(*++words, folds) : 0;
         const ulong differing = (word ^ first) | (((word >> 8 | next << 56) ^ second) & second_mask);
         // Marks every zero byte, and now and then another.
@@ -105,12 +118,16 @@ INLINE long text_after_part(kern_context *cx, text value, long from, text part, 
     return -1;
 }
 
+INLINE long text_after_part(kern_context *cx, text value, long from, text part, long head, bool folds) {
+    return find_part(value, from, part, head, folds);
+}
+
 INLINE bool text_ends_after(kern_context *cx, text value, long from, text suffix, bool folds) {
     return from >= 0 && (uint)from + suffix.length <= value.length &&
            holds_at(value, value.length - suffix.length, suffix, folds);
 }
 
-static long text_position(kern_context *cx, text value, text part, long head) {
+OUTLINED long text_position(kern_context *cx, text value, text part, long head) {
     const long end = text_after_part(cx, value, 0, part, head, false);
     return end < 0 ? 0 : 1 + text_length(cx, text_slice(value, 0, end - part.length));
 }
@@ -155,20 +172,20 @@ INLINE text text_right(kern_context *cx, text value, long count) {
     return text_from(value, skip_characters(value, (count < 0 ? 0 : text_length(cx, value)) - (int)count));
 }
 
-static bool holds_character(text set, uint code) {
+OUTLINED bool holds_character(text set, uint code) {
     for (uint offset = 0; offset < set.length;) {
         if (next_character(set, &offset) == code) return true;
     }
     return false;
 }
 
-static text text_trim_start(kern_context *cx, text value, text set) {
+OUTLINED text text_trim_start(kern_context *cx, text value, text set) {
     uint start = 0;
     for (uint next = 0; start < value.length && holds_character(set, next_character(value, &next));) start = next;
     return text_from(value, start);
 }
 
-static text text_trim_end(kern_context *cx, text value, text set) {
+OUTLINED text text_trim_end(kern_context *cx, text value, text set) {
     for (uint start = value.length; start > 0;) {
         uint offset = --start;
         if (is_continuation(value.bytes[start])) continue;
@@ -179,7 +196,7 @@ static text text_trim_end(kern_context *cx, text value, text set) {
 }
 
 // A negative `number` counts from the end. Databases disagree on an empty separator and on part 0.
-static text text_split_part(kern_context *cx, text value, text separator, long head, long number) {
+OUTLINED text text_split_part(kern_context *cx, text value, text separator, long head, long number) {
     if (!separator.length || !checked_count(cx, number)) {
         kern_fail(cx, FAULT_CANNOT_HOLD);
         return value;
@@ -202,7 +219,7 @@ INLINE text text_label(kern_context *cx, text labels, long index) {
     return text_slice(labels, start, table_entry(labels, index + 1) - start);
 }
 
-static long text_label_index(kern_context *cx, text labels, text value) {
+OUTLINED long text_label_index(kern_context *cx, text labels, text value) {
     for (int index = 0; index < table_entry(labels, 0) / 4 - 1; index++) {
         const text label = text_label(cx, labels, index);
         if (label.length == value.length && holds_at(value, 0, label, false)) return index;

@@ -2,19 +2,27 @@
 // requires: text
 
 // Returns where the copy ends.
-INLINE global uchar *append_text(global uchar *out, text value) {
+OUTLINED global uchar *append_text(global uchar *out, text value) {
     for (uint i = 0; i < value.length; i++) out[i] = value.bytes[i];
     return out + value.length;
 }
 
-static text text_concatenate(kern_context *cx, text a, text b, text c, text d) {
+OUTLINED text text_concatenate(kern_context *cx, text a, text b, text c, text d) {
     text result;
     global uchar *out = text_allocate(cx, (ulong)a.length + b.length + c.length + d.length, &result);
     if (out) append_text(append_text(append_text(append_text(out, a), b), c), d);
     return result;
 }
 
-static text text_repeat(kern_context *cx, text value, long times) {
+OUTLINED text text_of_code(kern_context *cx, long code) {
+    if (code <= 0 || code > 0x10FFFF || code >> 11 == 0xD800 >> 11) kern_fail(cx, FAULT_CANNOT_HOLD);
+    text result;
+    global uchar *out = text_allocate(cx, encoded_size(code), &result);
+    if (out) append_character(out, code);
+    return result;
+}
+
+OUTLINED text text_repeat(kern_context *cx, text value, long times) {
     times = value.length ? max(checked_count(cx, times), 0L) : 0;
     text result;
     global uchar *out = text_allocate(cx, value.length * times, &result);
@@ -22,7 +30,7 @@ static text text_repeat(kern_context *cx, text value, long times) {
     return result;
 }
 
-static text text_replace(kern_context *cx, text value, text old, long head, text new) {
+OUTLINED text text_replace(kern_context *cx, text value, text old, long head, text new) {
     long count = 0;
     for (long end = 0; old.length && (end = text_after_part(cx, value, end, old, head, false)) >= 0;) count++;
     if (!count) return value;
@@ -39,7 +47,7 @@ static text text_replace(kern_context *cx, text value, text old, long head, text
 }
 
 // Databases disagree on an empty `fill`.
-static text text_pad(kern_context *cx, text value, long length, text fill, bool at_start) {
+OUTLINED text text_pad(kern_context *cx, text value, long length, text fill, bool at_start) {
     const long missing = checked_count(cx, length) - text_length(cx, value), each = text_length(cx, fill);
     if (missing > 0 && !each) kern_fail(cx, FAULT_CANNOT_HOLD);
     if (missing <= 0 || !each) return text_slice(value, 0, skip_characters(value, length));
@@ -53,7 +61,7 @@ static text text_pad(kern_context *cx, text value, long length, text fill, bool 
 }
 
 // `by_clusters` asks to keep marks with their letters and CR with LF, which is left to the database.
-static text text_reverse(kern_context *cx, text value, bool by_clusters) {
+OUTLINED text text_reverse(kern_context *cx, text value, bool by_clusters) {
     text result;
     global uchar *out = text_allocate(cx, value.length, &result);
     for (uint offset = 0; out && offset < value.length;) {

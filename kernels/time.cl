@@ -1,5 +1,5 @@
 // The Gregorian calendar of the years 1 to 9999, in 32-bit arithmetic.
-// requires: types
+// requires: outlined
 
 #define DAY_MICROSECONDS 86400000000L
 #define FIRST_DAY (-719162)
@@ -99,7 +99,7 @@ INLINE long timestamp_add_days(kern_context *cx, long timestamp, int count) {
     return checked_timestamp(cx, timestamp + clamp(count, -4000000, 4000000) * DAY_MICROSECONDS);
 }
 
-static long timestamp_add(kern_context *cx, long timestamp, interval span) {
+OUTLINED long timestamp_add(kern_context *cx, long timestamp, interval span) {
     timestamp = timestamp_add_days(cx, timestamp_add_months(cx, timestamp, span.months), span.days);
     return checked_timestamp(cx, add_sat(timestamp, span.microseconds));
 }

@@ -21,17 +21,17 @@ INLINE int zone_entry(kern_context *cx, text zone, long time, bool is_local) {
     return checked_between(cx, low - 1, 0, count - 2);
 }
 
-static long zone_to_local(kern_context *cx, long instant, text zone) {
+OUTLINED long zone_to_local(kern_context *cx, long instant, text zone) {
     return checked_timestamp(cx, instant + zone_offset(zone, zone_entry(cx, zone, instant, false)));
 }
 
 // A skipped time takes the offset from before the change, and a repeated one that from after it.
-static long zone_from_local(kern_context *cx, long time, text zone) {
+OUTLINED long zone_from_local(kern_context *cx, long time, text zone) {
     return checked_timestamp(cx, time - zone_offset(zone, zone_entry(cx, zone, time, true)));
 }
 
 // Leaves skipped and repeated times to the database.
-static long zone_from_plain_local(kern_context *cx, long time, text zone) {
+OUTLINED long zone_from_plain_local(kern_context *cx, long time, text zone) {
     const int entry = zone_entry(cx, zone, time, true);
     const long instant = time - zone_offset(zone, entry);
     if (instant >= zone_start(zone, entry + 1) || time - zone_offset(zone, max(entry - 1, 0)) < zone_start(zone, entry))
@@ -40,7 +40,7 @@ static long zone_from_plain_local(kern_context *cx, long time, text zone) {
 }
 
 // Months and days pass on the local clock. With `plain_only` they must not end on a skipped or repeated time.
-static long zone_add(kern_context *cx, long instant, interval span, text zone, bool plain_only) {
+OUTLINED long zone_add(kern_context *cx, long instant, interval span, text zone, bool plain_only) {
     for (int step = 0; step < 2; step++) {
         if (!(step ? span.days : span.months)) continue;
         long time = zone_to_local(cx, instant, zone);

@@ -116,8 +116,13 @@ def _with_places(count: Expression, places: int) -> Expression:
 def _epoch(site: Site, value: Expression, is_exact: bool) -> Expression:
     if value.type.kind is Kind.DATE:
         return Cast(calculate(Cast(value, INT8), "*", 86_400), decimal(12, 0) if is_exact else FLOAT8)
+    count = Cast(value, INT8)
+    if value.type.kind is Kind.TIMESTAMPTZ and site.traits.calendar_instants:
+        # The calendar holds milliseconds, and the rest is added to them.
+        rest = calculate(_time_part(value), "%", 1000)
+        milliseconds = Cast(calculate(calculate(count, "-", rest), "/", 1000), FLOAT8)
+        return calculate(calculate(milliseconds, "/", 1000), "+", calculate(Cast(rest, FLOAT8), "/", SECOND))
     if value.type.kind is not Kind.INTERVAL:
-        count = Cast(value, INT8)
         return _with_places(count, 6) if is_exact else calculate(Cast(count, FLOAT8), "/", SECOND)
     months, days, time = (_interval_part(part, value) for part in ("months", "days", "microseconds"))
     # In seconds: a year counts as 365.25 days, and a month as 30.

@@ -54,6 +54,8 @@ def _truncate(site: Site, name: Expression, value: Expression) -> Expression:
     start = _fixed_period(Cast(local, TIMESTAMP), MICROSECONDS[unit], integer(0))
     if not has_zone:
         return start
+    if unit == "hour" and site.traits.calendar_instants:
+        return session_zone(site).from_local(start)
     # Within a day the offset stays, even where the hour is repeated.
     passed = calculate(Cast(local, INT8), "-", Cast(start, INT8))
     return Cast(calculate(Cast(value, INT8), "-", passed), TIMESTAMPTZ)

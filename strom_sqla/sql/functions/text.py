@@ -228,6 +228,7 @@ RECORDS = (
         takes(TEXT, to=lambda site, value: _build(site, "text_reverse", value, flag(site.traits.reverses_clusters))),
     ),
     function("upper lower", "Changes case, by the database's own mapping.", takes(TEXT, to=_change_case)),
+    function("chr", "The character of a code.", takes(INT4, to=lambda site, code: _build(site, "text_of_code", code))),
     function(
         "ascii",
         "The code of the first character.",
