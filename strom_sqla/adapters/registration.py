@@ -35,7 +35,7 @@ def _load(native: PluginLoader, name: str) -> type[DefaultDialect]:
 
 
 @cache
-def _switch(native: type[DefaultDialect], switched_on: bool) -> type[DefaultDialect]:
+def _switch(native: Any, switched_on: bool) -> type[DefaultDialect]:
     namespace = {"native": native, "switched_on": switched_on, "import_dbapi": native.import_dbapi}
     return type(native.__name__, (Switch, native), namespace)
 
@@ -43,7 +43,7 @@ def _switch(native: type[DefaultDialect], switched_on: bool) -> type[DefaultDial
 class Switch(DefaultDialect):
     """Stands for a native dialect until the options are known. Calling it makes that or its accelerated subclass."""
 
-    native: type[DefaultDialect]
+    native: Any  # the class
     switched_on: bool  # by an option in the URL
 
     def __init__(

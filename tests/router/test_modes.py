@@ -9,7 +9,7 @@ import strom_sqla
 from strom_sqla import MismatchError, NotAcceleratedError, cache_info, last_report, router
 from strom_sqla.execution import PreparedPlan
 from strom_sqla.router import statements
-from tests.database import Failure, assert_declined, assert_same
+from tests.database import Failure, assert_declined, assert_same, compare
 from tests.sales import TOTALS, UNSUPPORTED, create_sales
 
 DIVIDES_BY_ZERO = "SELECT sum(CAST(quantity * 1000000000 AS INTEGER) % quantity) FROM sales"
@@ -116,8 +116,8 @@ def test_an_internal_error_falls_back_and_quotes_no_value(shop, monkeypatch, cap
 def test_verify_accepts_the_devices_answer(shop):
     with shop.accelerated(strom_verify=True).connect() as connection:
         for sql in (TOTALS, "SELECT id FROM sales ORDER BY quantity DESC LIMIT 3"):
-            assert_same(connection, sql)
-            assert "verify" in last_report(connection).timings
+            _, report = compare(connection, sql)
+            assert report.route == "device" and "verify" in report.timings
 
 
 @pytest.mark.parametrize("damage", [list.reverse, lambda column: column.__setitem__(0, None)], ids=["order", "value"])

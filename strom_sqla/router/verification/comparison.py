@@ -145,7 +145,7 @@ def _fingerprint(row: Row) -> Hashable:
     return tuple(map(_exact, row))
 
 
-def _exact(value: object) -> Hashable:
+def _exact(value: object) -> tuple[type, str | bytes]:
     """Tells apart what `==` does not: 1 and True, Decimal("1.0") and Decimal("1.00"), one moment in two zones."""
     if isinstance(value, memoryview):
         return memoryview, value.tobytes()
