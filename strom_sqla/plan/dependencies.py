@@ -6,7 +6,7 @@ Beside columns, the rules speak of tokens: values that no plan computes, such as
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
-from strom_sqla.plan.conditions import has_one_form, reads, required_by, underlying_column
+from strom_sqla.plan.conditions import has_one_form, join_keys, reads, required_by, underlying_column
 from strom_sqla.plan.expressions import Column, Comparator, Comparison, Expression
 from strom_sqla.plan.nodes import (
     Aggregate,
@@ -51,6 +51,10 @@ class Dependencies:
             if len(waiting) == len(pending):
                 return known
             pending = waiting
+
+
+def matches_once(join: Join, right: Dependencies) -> bool:
+    return right.row in right.closure(underlying_column(key.right) for key in join_keys(join))
 
 
 class DependencyProver:

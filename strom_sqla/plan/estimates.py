@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from strom_sqla.plan.conditions import split_keys, underlying_column
-from strom_sqla.plan.dependencies import DependencyProver
+from strom_sqla.plan.dependencies import DependencyProver, matches_once
 from strom_sqla.plan.expressions import Column, Expression
 from strom_sqla.plan.nodes import (
     Aggregate,
@@ -139,7 +139,9 @@ class Estimator:
                 if (column := underlying_column(key)) is not None:
                     matched[column] = Spread(common, common, 0.0, spread.bounds)
         # The parts of a composite key are seldom independent: there are no more keys than rows in the smaller table.
-        combinations = max(*domains, min(math.prod(domains), max(sizes)))
+        combinations = max(*domains, min(math.prod(domains), max(*sizes, min(left.rows, right.rows))))
+        if matches_once(node, self._prover.of(node.right)):
+            combinations = max(combinations, right.rows)
         matches = right.rows / combinations * self.selectivity.narrow(rest, matched, max(left.rows, right.rows))
         found = min(found, matches)
         match node.kind:

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from strom_sqla.plan.conditions import join_keys, underlying_column
-from strom_sqla.plan.dependencies import DependencyProver
+from strom_sqla.plan.dependencies import DependencyProver, matches_once
 from strom_sqla.plan.estimates import Estimator
 from strom_sqla.plan.expressions import Column, Expression
 from strom_sqla.plan.nodes import Join, Node
@@ -39,7 +38,7 @@ class Facts:
 
     def matches_once(self, join: Join) -> bool:
         """Whether it is proved that no left row has two matches."""
-        return self.is_unique(join.right, filter(None, (underlying_column(key.right) for key in join_keys(join))))
+        return matches_once(join, self._prover.of(join.right))
 
     def determines(self, node: Node, columns: Iterable[Column], others: Iterable[Column]) -> bool:
         """Whether it is proved that rows which agree on `columns` agree on `others`."""

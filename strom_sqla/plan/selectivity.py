@@ -26,11 +26,10 @@ from strom_sqla.plan.expressions import (
     columns_of,
 )
 from strom_sqla.plan.statistics import ColumnProfile, Encoding
-from strom_sqla.plan.types import DAY_MICROSECONDS, Datum, Interval, Kind, SqlType
+from strom_sqla.plan.types import DAY_MICROSECONDS, Datum, Kind, SqlType
 
 _UNKNOWN_RANGE = 1 / 3
 _UNKNOWN_TEST = 0.1  # a pattern or another function
-_DAYS_PER_MONTH = 30.4375
 
 
 class Spread(NamedTuple):
@@ -68,7 +67,7 @@ def _position(value: float, type: SqlType, scale: int) -> float:
 
 def spread_of(expression: Expression, spreads: Spreads, rows: float) -> Spread:
     if isinstance(expression, Column):
-        return spreads.get(expression) or Spread(rows, rows)
+        return spreads.get(expression) or Spread(math.sqrt(rows), rows)  # a sum, a count, a rank
     if isinstance(expression, Cast):
         return spread_of(expression.operand, spreads, rows)
     parts = [spread_of(column, spreads, rows) for column in columns_of(expression)]
@@ -104,6 +103,9 @@ class Selectivity:
                 return spread_of(condition.operand, spreads, rows).nulls
             case InList():
                 return self._among(condition.operand, len(condition.items), spreads, rows)
+            case Comparison(Comparator.GREATER_EQUAL | Comparator.LESS as comparator, Call(), Constant(0)):
+                # A search gives a position, or a negative number where it finds nothing.
+                return 1 - _UNKNOWN_TEST if comparator is Comparator.LESS else _UNKNOWN_TEST
             case Comparison(comparator, left, right) if not reads(right):
                 return self._against_value(comparator, left, right, spreads, rows)
             case Comparison(comparator, left, right) if not reads(left):
@@ -151,8 +153,6 @@ class Selectivity:
         match expression:
             case Constant() | Parameter():
                 value = expression.value if isinstance(expression, Constant) else self._values[expression.index]
-                if isinstance(value, Interval):
-                    return value.months * _DAYS_PER_MONTH + value.days + value.microseconds / DAY_MICROSECONDS
                 if isinstance(value, int | float):
                     return _position(value, expression.type, expression.type.scale or 0)
             case Cast():
@@ -161,8 +161,6 @@ class Selectivity:
                 return self._combine(Operator.SUBTRACT, Constant(0, expression.type), expression.operand)
             case Arithmetic():
                 return self._combine(expression.operator, expression.left, expression.right)
-            case Call(function, (moment, span)) if span.type.kind is Kind.INTERVAL:
-                return self._combine(Operator.SUBTRACT if "subtract" in function.name else Operator.ADD, moment, span)
         return None
 
     def _combine(self, operator: Operator, left: Expression, right: Expression) -> float | None:

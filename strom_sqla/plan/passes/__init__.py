@@ -11,6 +11,7 @@ from strom_sqla.plan.passes.decorrelate import decorrelate
 from strom_sqla.plan.passes.drop_group_keys import drop_group_keys
 from strom_sqla.plan.passes.drop_null_checks import drop_null_checks
 from strom_sqla.plan.passes.drop_sorts import drop_sorts
+from strom_sqla.plan.passes.filter_shared import filter_shared
 from strom_sqla.plan.passes.inline_shared import inline_shared
 from strom_sqla.plan.passes.join_subqueries import join_subqueries
 from strom_sqla.plan.passes.lower_full_joins import lower_full_joins
@@ -48,6 +49,8 @@ REWRITES: tuple[Pass, ...] = (
     inline_shared,
     simplify,
     tighten_outer_joins,
+    push_filters,
+    filter_shared,
     push_filters,
     simplify,
     drop_sorts,

@@ -23,6 +23,7 @@ from strom_sqla.plan.facts import Facts
 from strom_sqla.plan.join_graph import JoinGraph, has_joins
 from strom_sqla.plan.nodes import Aggregate, Filter, Join, JoinKind, Node, Project, Shared
 from strom_sqla.plan.trees import SharedInputs, map_inputs
+from strom_sqla.plan.types import Kind
 
 _MOST_FAN_OUT_IN_BUILD = 1.5
 _CACHED_ROWS = 2**14  # A probe costs more with each doubling of the build side past this.
@@ -160,10 +161,11 @@ class _Assembly:
         columns = right.union(probe.outputs)
         applied = self._ready(columns)
         conditions = [*self._equalities(probe, build), *(condition.expression for condition in applied)]
-        if self._facts.is_unique(build, ()):
-            join = Join(JoinKind.INNER, probe, build, ())
+        keys = split_keys(conditions, right)[0]
+        if self._facts.is_unique(build, ()) and not any(key.right.type.kind is Kind.INTEGER for key in keys):
+            join = Join(JoinKind.INNER, probe, build, ())  # One row needs no index.
             return _Step(filtered(join, conditions), join, applied)
-        if not split_keys(conditions, right)[0]:
+        if not keys:
             # Better to risk a failure, which the database then settles, than to compare all pairs.
             risky = [c for c in self._pending if c.can_fail and c.columns <= columns and sides(c.expression, right)]
             applied += risky

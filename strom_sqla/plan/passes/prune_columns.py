@@ -9,9 +9,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Set
 
 from strom_sqla.errors import Declined
-from strom_sqla.plan.building import one_row, projected
+from strom_sqla.plan.building import definitions, one_row, projected
 from strom_sqla.plan.conditions import reads
-from strom_sqla.plan.expressions import Column
+from strom_sqla.plan.expressions import Column, substitute
 from strom_sqla.plan.nodes import Aggregate, Join, Node, Project, Scan, Shared, Sort, UnionAll, Window, WindowCall
 from strom_sqla.plan.trees import all_nodes, expressions_of, map_inputs, window_operands
 from strom_sqla.plan.types import Kind
@@ -75,7 +75,7 @@ class _Pruner:
                 input = self._prune(node.input, reads(*values.values()))
                 if all(output == value for output, value in values.items()):
                     return input
-                return Project(input, tuple(values), tuple(values.values()))
+                return _merged(Project(input, tuple(values), tuple(values.values())))
             case Join():
                 if node.mark is not None and node.mark not in needed:
                     return self._prune(node.left, needed)
@@ -108,6 +108,19 @@ class _Pruner:
             return self._prune(node.input, needed)
         needed |= reads(*node.partition, *(key.expression for key in node.order))
         return Window(self._narrowed(node.input, needed), node.partition, node.order, tuple(calls))
+
+
+def _merged(node: Project) -> Project:
+    """Makes one Project of two where either only renames."""
+    inner = node.input
+    if not isinstance(inner, Project) or not (_only_renames(node) or _only_renames(inner)):
+        return node
+    values = definitions(inner.outputs, inner.expressions)
+    return Project(inner.input, node.outputs, tuple(substitute(value, values) for value in node.expressions))
+
+
+def _only_renames(node: Project) -> bool:
+    return all(isinstance(value, Column) for value in node.expressions)
 
 
 def _scan(node: Scan, needed: Set[Column]) -> Scan:

@@ -73,6 +73,8 @@ class _Pusher:
         if not isinstance(node, Project):
             values = {column: value for column, value in values.items() if has_one_form(column.type)}
         moved, kept = _divide(conditions, lambda condition: _can_be_written_with(condition, values))
+        if not isinstance(node, Project):
+            moved += _implied(kept, values.keys())
         return filtered(map_inputs(node, lambda input: self.push(input, _in_terms_of(moved, values))), kept)
 
     def _join(self, node: Join, conditions: Conditions) -> Node:

@@ -26,6 +26,7 @@ _LIST_BUILD_COST = 10
 _GROUPING_COST = 6
 _STORING_COST = 8
 _LEAST_GAIN = 1.5
+_FAR_MORE_SELECTIVE = 4
 
 
 class _Source(NamedTuple):
@@ -102,22 +103,33 @@ class _Reducer:
     def _best(self, target: Node, sources: list[tuple[_Source, Column]], build_cost: float) -> _Option | None:
         rows, options = self._facts.rows, []
         for source, column in sources:
-            path = list(_path(target, column))
+            path = self._path_to_filter(target, column, source)
             work = build_cost + _GROUPING_COST * sum(rows(n.input) for n, _ in path[:-1] if isinstance(n, Aggregate))
             bottom, key = path[-1]
-            cost = source.cost + _SET_BUILD_COST * rows(source.rows) + rows(bottom)
+            # Below a Filter it tests more rows, but saves the Filter's work on them.
+            tested = path[-2][0] if len(path) > 1 and isinstance(path[-2][0], Filter) else bottom
+            cost = source.cost + _SET_BUILD_COST * rows(source.rows) + rows(tested)
             if work > _LEAST_GAIN * cost:
                 saved = work * (1 - self._share(bottom, key, source))
                 if saved > _LEAST_GAIN * cost:
                     options.append(_Option(saved - cost, source, column))
         return max(options, key=lambda option: option.gain, default=None)
 
+    def _path_to_filter(self, node: Node, column: Column, source: _Source) -> list[tuple[Node, Column]]:
+        """Ends where the semi join goes: below a scan's own conditions only if it is far more selective."""
+        path = list(_path(node, column))
+        if len(path) > 1 and isinstance(parent := path[-2][0], Filter):
+            kept = self._facts.rows(parent) / self._facts.rows(parent.input)
+            if kept < _FAR_MORE_SELECTIVE * self._share(*path[-1], source):
+                path.pop()
+        return path
+
     def _share(self, node: Node, column: Column, source: _Source) -> float:
         semi = Join(JoinKind.SEMI, node, source.rows, (Comparison(Comparator.EQUAL, column, source.column),))
         return self._facts.rows(semi) / self._facts.rows(node)
 
     def _reduced(self, node: Node, column: Column, source: _Source) -> Node:
-        *path, (bottom, key) = _path(node, column)
+        *path, (bottom, key) = self._path_to_filter(node, column, source)
         rows = (copier := Copier()).plan(source.rows)
         condition = Comparison(Comparator.EQUAL, key, copier.expression(source.column))
         old = bottom
