@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from strom_sqla.codegen import tuning
 from strom_sqla.codegen.program import (
@@ -27,6 +27,12 @@ from strom_sqla.codegen.program import (
 )
 from strom_sqla.codegen.target import Schedule, Target
 from strom_sqla.errors import Declined
+from strom_sqla.plan.catalog import Table
+from strom_sqla.plan.expressions import Call
+from strom_sqla.plan.statistics import Domain, TableProfile
+
+# Gives the table of a DatabaseFunction's results, and of whether each failed, by position in the domain.
+Answerer = Callable[[Call, Domain], tuple[Table, TableProfile]]
 
 _MOST_HEAPS = 2 ** (TEXT_REFERENCE_BITS - TEXT_OFFSET_BITS - TEXT_LENGTH_BITS)
 _GPU_GROUP_SIZE = 256
@@ -36,7 +42,8 @@ MOST_ROWS = 2**31  # in any buffer, so that a position and a flag fit 32 bits
 
 
 class ProgramBuilder:
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, answers: Answerer) -> None:
+        self.answers = answers
         self.target = target
         self.tuning = tuning.CURRENT
         self.on_gpu = target.schedule is Schedule.GPU

@@ -19,6 +19,7 @@ from strom_sqla.codegen.range_index import range_index
 from strom_sqla.codegen.relations import Reader, packed_readers, row_buffer, store_row
 from strom_sqla.codegen.row_sink import materialize
 from strom_sqla.codegen.streams import Row, Stream
+from strom_sqla.plan.conditions import can_fail, sides
 from strom_sqla.plan.expressions import Column, Comparator, Comparison, Expression, columns_of
 from strom_sqla.plan.facts import Facts
 from strom_sqla.plan.nodes import Join, JoinKind
@@ -40,11 +41,12 @@ class _Table:
 def join(probe: Stream, build: Stream, node: Join, wanted: Sequence[Column], facts: Facts) -> Stream:
     """`wanted` are the build side's columns that are read above the join."""
     build, keys, conditions = _find_keys(probe, build, node)
-    key_columns = [key.build for key in keys.values()]
-    unique = facts.is_unique(node.right, tuple(c for c in key_columns if c in node.right.outputs))
-    read = [column for column in columns_of(*conditions) if column in build.forms and column not in probe.forms]
-    needed = list(dict.fromkeys([*wanted, *read]))
-    most_matches = 1 if unique or node.kind not in (JoinKind.INNER, JoinKind.LEFT) else max(build.most, 1)
+    # A condition that reads only the probing row spares the search.
+    gates = [c for c in conditions if set(columns_of(c)) <= probe.forms.keys() and not can_fail(c)]
+    conditions = [condition for condition in conditions if condition not in gates]
+    needed = _needed(probe, wanted, conditions)
+    may_repeat = node.kind in (JoinKind.INNER, JoinKind.LEFT) and not facts.matches_once(node)
+    most_matches = max(build.most, 1) if may_repeat else 1
 
     if not keys:
         build, index = range_index(probe, build, conditions, needed) or _all_rows(build, needed)
@@ -58,31 +60,34 @@ def join(probe: Stream, build: Stream, node: Join, wanted: Sequence[Column], fac
     forms = {column: table.columns[column].form.or_null(outer) for column in wanted}
     if node.mark is not None:
         forms[node.mark] = boolean("").form
-    step = partial(_probe, table, node, wanted, most_matches > 1)
+    step = partial(_probe, table, gates, node, wanted, most_matches > 1)
     joined = probe.thinned(step, facts.rows(node))
     drops = probe.drops or node.kind in (JoinKind.INNER, JoinKind.SEMI, JoinKind.ANTI)
     expands = probe.expands or most_matches > 1
     return replace(joined, forms={**probe.forms, **forms}, most=probe.most * most_matches, drops=drops, expands=expands)
 
 
+def _needed(probe: Stream, wanted: Sequence[Column], conditions: Sequence[Expression]) -> list[Column]:
+    """The build side's columns that a probe reads."""
+    return [column for column in columns_of(*wanted, *conditions) if column not in probe.forms]
+
+
 def _find_keys(probe: Stream, build: Stream, node: Join) -> tuple[Stream, dict[Expression, Key], list[Expression]]:
     """Gives the build side of each equality a column. Returns the keys by their condition, and all the conditions."""
     keys: dict[Expression, Key] = {}
-    conditions: list[Expression] = []
-    left, right = set(node.left.outputs), set(node.right.outputs)
+    others = []
     for condition in node.conditions:
-        if isinstance(condition, Comparison) and condition.comparator in (Comparator.EQUAL, Comparator.NOT_DISTINCT):
-            for mine, theirs in ((condition.left, condition.right), (condition.right, condition.left)):
-                mine_reads, theirs_read = set(columns_of(mine)), set(columns_of(theirs))
-                if mine_reads and theirs_read and mine_reads <= left and theirs_read <= right:
-                    build, (column,) = build.name([theirs])
-                    forms = [probe.form(mine), build.forms[column]]
-                    null_matches = condition.comparator is Comparator.NOT_DISTINCT and all(f.nullable for f in forms)
-                    condition = Comparison(condition.comparator, mine, column)
-                    keys[condition] = Key(mine, column, common_form(forms, mine.type, keep_scales=False), null_matches)
-                    break
-        conditions.append(condition)
-    return build, keys, [*keys, *(condition for condition in conditions if condition not in keys)]
+        split = sides(condition, set(node.right.outputs))
+        if split is None or not split.is_key:
+            others.append(condition)
+            continue
+        comparator, mine, theirs = split
+        build, (column,) = build.name([theirs])
+        forms = [probe.form(mine), build.forms[column]]
+        null_matches = comparator is Comparator.NOT_DISTINCT and all(form.nullable for form in forms)
+        both = common_form(forms, mine.type, keep_scales=False)
+        keys[Comparison(comparator, mine, column)] = Key(mine, column, both, null_matches)
+    return build, keys, [*keys, *others]
 
 
 def _all_rows(build: Stream, needed: Sequence[Column]) -> tuple[Stream, JoinIndex]:
@@ -102,8 +107,7 @@ def _keyed_table(
 ) -> _Table:
     direct = _direct_key(probe, build, node, keys, facts)
     conditions = [condition for condition in conditions if condition is not direct]
-    read = [column for column in columns_of(*conditions) if column not in probe.forms]
-    needed = list(dict.fromkeys([*wanted, *read]))
+    needed = _needed(probe, wanted, conditions)
     index: DirectIndex | HashIndex
     if direct is None:
         index = HashIndex(build, list(keys.values()))
@@ -147,10 +151,13 @@ def _direct_key(
     return best if best is not None and (len(keys) == 1 or chains[best] <= _LONGEST_DIRECT_CHAIN) else None
 
 
-def _probe(table: _Table, node: Join, wanted: Sequence[Column], repeats: bool, row: Row) -> None:
+def _probe(
+    table: _Table, gates: Sequence[Expression], node: Join, wanted: Sequence[Column], repeats: bool, row: Row
+) -> None:
     kernel, code, kind = row.kernel, row.kernel.code, node.kind
     candidates = table.index.search(row)
-    following = kernel.variable("uint", candidates.first, "next")
+    passes = " && ".join(row.value(gate, "join_condition").is_true for gate in gates)
+    following = kernel.variable("uint", f"{passes} ? {candidates.first} : 0" if gates else candidates.first, "next")
     if repeats:
         first = kernel.name("first")
         kernel.open_loop(f"for (bool {first} = true; {first} || {following}; {first} = false)")

@@ -10,7 +10,7 @@ from strom_sqla.codegen.layout import Layout
 from strom_sqla.codegen.literals import as_literal
 from strom_sqla.codegen.relations import packed_readers, row_buffer, store_row
 from strom_sqla.codegen.scalars import call_function
-from strom_sqla.plan.expressions import Call, Column, Comparator, Comparison, Expression, walk
+from strom_sqla.plan.expressions import Call, Column, Comparator, Comparison, DeviceFunction, Expression, walk
 
 _MOST_FAULT = 255
 
@@ -48,4 +48,4 @@ def _reads_text(expression: Expression) -> bool:
     """Whether it needs more than the code."""
     if isinstance(expression, Comparison) and expression.comparator not in (Comparator.EQUAL, Comparator.NOT_EQUAL):
         return expression.left.type.collation is None and as_literal(expression.right) is not None
-    return isinstance(expression, Call)
+    return isinstance(expression, Call) and isinstance(expression.function, DeviceFunction)

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from strom_sqla.codegen import grouping, joins, row_sink, sorting, windows
-from strom_sqla.codegen.builder import ProgramBuilder
+from strom_sqla.codegen.builder import Answerer, ProgramBuilder
 from strom_sqla.codegen.forms import Form
 from strom_sqla.codegen.program import Count, OperatorCounts, Program
 from strom_sqla.codegen.relations import Reader, Relation, renamed, table_relation
@@ -19,8 +19,8 @@ from strom_sqla.plan.facts import Facts
 from strom_sqla.plan.nodes import Node
 
 
-def generate(plan: Node, facts: Facts, target: Target) -> Program:
-    program = ProgramBuilder(target)
+def generate(plan: Node, facts: Facts, target: Target, answers: Answerer) -> Program:
+    program = ProgramBuilder(target, answers)
     stream = _Walk(program, facts).stream(plan, set(plan.outputs))
     return program.finish(row_sink.write_result(stream, plan.outputs))
 

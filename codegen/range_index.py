@@ -20,17 +20,13 @@ from strom_sqla.codegen.searches import first_not_before
 from strom_sqla.codegen.sorting import sort
 from strom_sqla.codegen.streams import Row, Stream
 from strom_sqla.codegen.trees import Tree, build_tree
-from strom_sqla.plan.expressions import Column, Comparator, Comparison, Expression, IsNull, Not, columns_of
+from strom_sqla.plan.conditions import MIRRORED, sides
+from strom_sqla.plan.expressions import Column, Comparator, Expression, IsNull, Not
 from strom_sqla.plan.nodes import SortKey
 from strom_sqla.plan.types import Kind
 
 _LEAST_INDEXED_ROWS = 16
-_MIRRORED = {
-    Comparator.LESS: Comparator.GREATER,
-    Comparator.LESS_EQUAL: Comparator.GREATER_EQUAL,
-    Comparator.GREATER: Comparator.LESS,
-    Comparator.GREATER_EQUAL: Comparator.LESS_EQUAL,
-}
+_ORDERINGS = (Comparator.LESS, Comparator.LESS_EQUAL, Comparator.GREATER, Comparator.GREATER_EQUAL)
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,11 +56,11 @@ def range_index(
     bounds = _bounds(probe, build, conditions)
     if not bounds or build.most < _LEAST_INDEXED_ROWS:
         return None
-    sides = {bound.build: {b.is_lower for b in bounds if b.build == bound.build} for bound in bounds}
+    ends = {bound.build: {b.is_lower for b in bounds if b.build == bound.build} for bound in bounds}
     # Best is an expression bounded on both sides; next one bounded above, which leaves a lower bound to the tree.
-    key = max(sides, key=lambda expression: (len(sides[expression]), False in sides[expression]))
+    key = max(ends, key=lambda expression: (len(ends[expression]), False in ends[expression]))
     second = None
-    if len(sides[key]) == 1:
+    if len(ends[key]) == 1:
         others = [b for b in bounds if b.build != key and b.is_lower and _word_form(probe, build, b) is not None]
         second = min(
             others, key=lambda b: all(b.probe != own.probe for own in bounds if own.build == key), default=None
@@ -85,15 +81,12 @@ def range_index(
 
 
 def _bounds(probe: Stream, build: Stream, conditions: Sequence[Expression]) -> list[_Bound]:
-    bounds = []
-    for each in conditions:
-        if isinstance(each, Comparison) and each.comparator in _MIRRORED and each.left.type.collation is None:
-            mirrored = _Bound(each.right, _MIRRORED[each.comparator], each.left)
-            for bound in (_Bound(each.left, each.comparator, each.right), mirrored):
-                theirs, mine = columns_of(bound.build), columns_of(bound.probe)
-                if theirs and all(c not in probe.forms for c in theirs) and all(c in probe.forms for c in mine):
-                    bounds.append(bound)
-    return bounds
+    splits = [sides(condition, build.forms.keys() - probe.forms.keys()) for condition in conditions]
+    return [
+        _Bound(theirs, MIRRORED[comparator], mine)
+        for comparator, mine, theirs in filter(None, splits)
+        if comparator in _ORDERINGS and mine.type.collation is None
+    ]
 
 
 def _word_form(probe: Stream, build: Stream, bound: _Bound) -> Form | None:

@@ -10,6 +10,7 @@ from strom_sqla.codegen.builder import ProgramBuilder
 from strom_sqla.codegen.code import Code, either
 from strom_sqla.codegen.comparisons import compare
 from strom_sqla.codegen.conversions import as_text, cast, convert
+from strom_sqla.codegen.database_calls import read_answer
 from strom_sqla.codegen.forms import CType, Form, Value, boolean, common_form, varying
 from strom_sqla.codegen.kernel import Kernel
 from strom_sqla.codegen.literals import as_literal, has_code_of, is_among, literal_value
@@ -191,12 +192,14 @@ class _Compiler:
     def _call(self, call: ex.Call) -> Value:
         kernel, function, type = self._kernel, call.function, call.type
         values = [self.value(argument) for argument in call.arguments]
+        if isinstance(function, ex.DatabaseFunction):
+            return read_answer(kernel, call, values[0])
         kernel.use(function.library)
         if function.allocates:
             kernel.use_scratch()
         passed = "".join(f", {self._argument(value)}" for value in values)
         null = either(*(value.null for value in values))
-        returned = _returned_form(call, values)
+        returned = _returned_form(function, type, values)
         code = f"{function.name}(cx{passed})"
         result = kernel.value(returned, code if null == "false" else f"{null} ? {returned.zero} : {code}", null)
         if function.can_give_null:
@@ -219,11 +222,10 @@ def _passed_as_numeric(type: SqlType) -> bool:
     return type.kind in (Kind.NUMERIC, Kind.UUID) or (type.kind is Kind.INTEGER and type.limits()[1] >= 2**63)
 
 
-def _returned_form(call: ex.Call, arguments: Sequence[Value]) -> Form:
-    type = call.type
+def _returned_form(function: ex.DeviceFunction, type: SqlType, arguments: Sequence[Value]) -> Form:
     if type.kind in (Kind.TEXT, Kind.BYTES):
         sliced = [heap for value in arguments for heap in value.form.uncoded().heaps]
-        return Form(type, heaps=tuple(dict.fromkeys([Builtin.SCRATCH] * call.function.allocates + sliced)))
+        return Form(type, heaps=tuple(dict.fromkeys([Builtin.SCRATCH] * function.allocates + sliced)))
     if type.kind is Kind.NUMERIC and type.scale is None:
         return varying(type, False, max(_CALL_SCALE, *(value.form.scale for value in arguments)))
     bits = 128 if _passed_as_numeric(type) else 64

@@ -36,7 +36,7 @@ def window(stream: Stream, node: Window) -> Stream:
     for landmark in [each for each in Landmark if each is not Landmark.PEER_GROUP]:
         stream = stream.define(marks[landmark], position, partial(_landmark, ordered, landmark))
     calls = [_as_frame(call, marks) for call in node.calls]
-    frames = _reduce_frames(stream, calls, marks)
+    frames: dict[Column, tuple[Tree, Finish]] = {}
     for call in calls:
         match call.function:
             case Landmark():
@@ -48,6 +48,8 @@ def window(stream: Stream, node: Window) -> Stream:
                 reader = _reader_at(stream, argument)
                 stream = stream.define(call.output, reader.form.or_null(), partial(_value_at, reader, where, marks))
             case FrameReduction() as frame:
+                if call.output not in frames:
+                    frames |= _reduce_frames(stream, [other for other in calls if other.output not in frames])
                 tree, finish = frames[call.output]
                 form = finished_form(Kernel(stream.program), finish)
                 stream = stream.define(call.output, form, partial(_frame, tree, finish, frame, marks))
@@ -113,10 +115,14 @@ def _value_at(reader: Reader, where: Expression, marks: _Marks, row: Row) -> Val
     return reader.read_if(row.kernel, f"(uint){position.code}", inside)
 
 
-def _reduce_frames(stream: Stream, calls: Sequence[WindowCall], marks: _Marks) -> dict[Column, tuple[Tree, Finish]]:
-    frames = {call.output: call.function for call in calls if isinstance(call.function, FrameReduction)}
-    if not frames:
-        return {}
+def _reduce_frames(stream: Stream, calls: Sequence[WindowCall]) -> dict[Column, tuple[Tree, Finish]]:
+    """One tree serves all the frames whose arguments can be computed by now."""
+    frames = {
+        call.output: call.function
+        for call in calls
+        if isinstance(call.function, FrameReduction)
+        and set(ex.columns_of(*call.function.arguments)) <= stream.forms.keys()
+    }
     kernel = Kernel(stream.program, stream.source.size, stream.source.count)
     row, state = stream.at(kernel, ROW), Accumulators(kernel, stream.most, may_be_empty=True)
     finishes = {

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -12,8 +12,10 @@ from strom_sqla.execution.decoding import decode
 from strom_sqla.execution.parameters import ParameterLayout
 from strom_sqla.execution.run import Run
 from strom_sqla.plan.catalog import Table
+from strom_sqla.plan.expressions import Call
 from strom_sqla.plan.facts import Facts
 from strom_sqla.plan.nodes import Node
+from strom_sqla.plan.statistics import Domain, TableProfile
 from strom_sqla.plan.types import Datum
 
 if TYPE_CHECKING:
@@ -43,10 +45,23 @@ class PreparedPlan:
     """Generates the kernels and asks for their builds. Each run teaches it how large its buffers should be."""
 
     def __init__(
-        self, plan: Node, facts: Facts, tables: Mapping[Table, TableVersion], device: Device, optimize_kernels: bool
+        self,
+        plan: Node,
+        facts: Facts,
+        device: Device,
+        optimize_kernels: bool,
+        fetch_answers: Callable[[Call, Domain], TableVersion],
     ) -> None:
         self._device = device
-        self._program = program = generate(plan, facts, device.traits)
+        self._lookup_tables: dict[Table, TableVersion] = {}
+
+        def answers(call: Call, domain: Domain) -> tuple[Table, TableProfile]:
+            table = Table((call.function, call.arguments[0].type, domain), call.function.name, ())
+            if table not in self._lookup_tables:
+                self._lookup_tables[table] = fetch_answers(call, domain)
+            return table, self._lookup_tables[table].profile
+
+        self._program = program = generate(plan, facts, device.traits, answers)
         self._layout = ParameterLayout(program.words)
         self._builds = [
             device.programs.request(launch.source, launch.libraries, optimize_kernels, program.group_size)
@@ -66,6 +81,7 @@ class PreparedPlan:
     def run(self, tables: Mapping[Table, TableVersion], values: Sequence[Datum]) -> Result:
         program = self._program
         self._kernels = self._kernels or [build.kernel() for build in self._builds]
+        tables = {**tables, **self._lookup_tables} if self._lookup_tables else tables
         with self._device.lock:
             run = Run(program, self._kernels, self._layout, self._device, tables, dict(self._sizes))
             rows, text = run.execute(values)

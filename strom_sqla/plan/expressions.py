@@ -25,6 +25,9 @@ class Column:
     type: SqlType
     name: str = field(default="", compare=False)  # for people; it never reaches kernel source
 
+    def __hash__(self) -> int:
+        return self.id
+
 
 @dataclass(frozen=True, slots=True)
 class Constant:
@@ -167,10 +170,20 @@ class DeviceFunction:
 
 
 @dataclass(frozen=True, slots=True)
+class DatabaseFunction:
+    """SQL over one value, which the database evaluates for each that the argument can have: see sql/lookups.py."""
+
+    name: str
+    sql: str = field(repr=False)  # it holds literals
+    can_fail: bool = True
+    can_give_null: bool = True
+
+
+@dataclass(frozen=True, slots=True)
 class Call:
     """NULL if any argument is. Where `type` is a NUMERIC with a scale, the function returns exactly that scale."""
 
-    function: DeviceFunction
+    function: DeviceFunction | DatabaseFunction
     arguments: tuple[Expression, ...]
     type: SqlType
 

@@ -41,6 +41,9 @@ class Dictionary:
         return {value: code for code, value in enumerate(self.values)}
 
 
+Domain: TypeAlias = Dictionary | range  # all the values that an expression can have
+
+
 @dataclass(frozen=True, slots=True)
 class ColumnProfile:
     """Only `distinct` is an estimate. `unique` and `ascending` are set only where proved, and only without NULLs."""

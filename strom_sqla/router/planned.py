@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 from strom_sqla import store
 from strom_sqla.backends.session import Description, Session
@@ -12,12 +13,14 @@ from strom_sqla.errors import Declined
 from strom_sqla.execution import KernelFault, PreparedPlan, Result
 from strom_sqla.plan import passes
 from strom_sqla.plan.catalog import Table
+from strom_sqla.plan.expressions import Call
 from strom_sqla.plan.facts import Facts
 from strom_sqla.plan.nodes import Node, Scan, descendants
+from strom_sqla.plan.statistics import Domain
 from strom_sqla.plan.types import Datum, SqlType
 from strom_sqla.router.link import Request
 from strom_sqla.router.recent import Recent
-from strom_sqla.sql import BoundStatement
+from strom_sqla.sql import BoundStatement, lookups
 
 Versions = Mapping[Table, store.TableVersion]
 
@@ -71,7 +74,9 @@ class Planned:
                 self._description = description
         return description
 
-    def compile(self, device: Device, tables: Versions, values: tuple[Datum, ...], optimize_kernels: bool) -> Compiled:
+    def compile(
+        self, session: Session, device: Device, tables: Versions, values: tuple[Datum, ...], optimize_kernels: bool
+    ) -> Compiled:
         """Starts the builds, and does not wait for them."""
         key = (device, optimize_kernels, *[tables[table].stamp for table in self.columns])
         compiled = self._compiled.get(key)
@@ -79,7 +84,8 @@ class Planned:
             try:
                 facts = Facts({table: version.profile for table, version in tables.items()}, values)
                 plan = passes.optimize(self.plan, facts)
-                compiled = Compiled(plan, PreparedPlan(plan, facts, tables, device, optimize_kernels))
+                fetch_answers = partial(_fetch_answers, session, device)
+                compiled = Compiled(plan, PreparedPlan(plan, facts, device, optimize_kernels, fetch_answers))
             except OutOfMemory:
                 raise
             except Declined as declined:
@@ -88,6 +94,10 @@ class Planned:
         if isinstance(compiled, tuple):
             raise Declined(*compiled)
         return compiled
+
+
+def _fetch_answers(session: Session, device: Device, call: Call, domain: Domain) -> store.TableVersion:
+    return store.store_answers(device, call.type, *lookups.evaluate(call, domain, session.catalog().ask))
 
 
 def _scanned_columns(plan: Node) -> dict[Table, tuple[int, ...]]:

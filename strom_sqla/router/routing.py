@@ -93,7 +93,7 @@ class Router:
         started = perf_counter()
         tables = store.load(session, snapshot, device, planned.columns)
         loaded_at = perf_counter()
-        compiled = planned.compile(device, tables, values, self.options.kernel_optimize)
+        compiled = planned.compile(session, device, tables, values, self.options.kernel_optimize)
         report.timings.update(load=loaded_at - started, generate=perf_counter() - loaded_at)
         return Staged(checked, device, tables, values, compiled)
 

@@ -26,6 +26,7 @@ class NumberRules:
     literals_adapt: bool  # a written integer takes the other operand's integer type, if it fits
     strings_in_arithmetic: bool  # a quoted literal takes the other operand's type
     exponent_gives_float: bool  # as in 1e3
+    least_int4_literal_type: SqlType  # of -2147483648
     huge_literal_type: SqlType  # of a written integer beyond 64 bits
     rounds_to_nearest_float: bool  # from a numeric or a 128-bit integer
     smallest_modulo_fails: bool  # the least integer % -1
@@ -35,6 +36,7 @@ class NumberRules:
 class AggregateRules:
     names: Mapping[str, str]  # each aggregate's name, to the one that sql/aggregates.py knows it by
     sum_type: Callable[[SqlType], SqlType]
+    filter_guards_faults: bool  # as against evaluating the arguments in the rows that FILTER drops
     exact_statistics: bool  # averages and variances of exact numbers are numerics
     undefined_ratio_is_nan: bool  # a correlation or slope without variance; otherwise it is NULL
     pair_count_type: SqlType
@@ -51,6 +53,7 @@ class Rules:
 
     version: tuple[int, int]
     functions: Functions
+    lookup_functions: frozenset[str]  # deterministic under these settings, so the database may fill a lookup table
     obstacles: tuple[str, ...]  # reasons to decline every statement, such as a setting
 
     # Names
@@ -58,7 +61,7 @@ class Rules:
     interval_keywords: frozenset[str]  # the units that may follow INTERVAL '1'
     names_ignore_case: bool
     aliases_in_expressions: bool  # an output's alias may stand in any clause
-    names_show_literals: bool  # an output without an alias is named by its text, as against after its function
+    names_after_content: bool  # an output without an alias is named after its function, as against by its text
     values_column_name: Callable[[int], str]  # by position, from 0
     implicit_lateral: bool
     using_columns_first: bool  # and in their common type

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from fractions import Fraction
+from itertools import takewhile
 
 from strom_sqla.errors import Declined
 from strom_sqla.plan import types
@@ -27,7 +28,7 @@ from strom_sqla.plan.expressions import (
     operands,
 )
 from strom_sqla.plan.types import Kind, SqlType
-from strom_sqla.sql import memberships, predicates, syntax, text_values
+from strom_sqla.sql import lookups, memberships, predicates, syntax, text_values
 from strom_sqla.sql.conversions import NULL, is_null, is_untyped
 from strom_sqla.sql.limits import MAX_TERMS
 from strom_sqla.sql.operators import Operators, all_of, any_of
@@ -36,6 +37,7 @@ from strom_sqla.sql.syntax import Scalar
 
 COMPARATORS = {comparator.value.lower(): comparator for comparator in Comparator}
 _ARITHMETIC = {operator.value: operator for operator in Operator}
+_ORDERINGS = ("<", "<=", ">", ">=", "between", "between symmetric")
 _AMOUNT = re.compile(rb" *-?[0-9]{1,12} *")
 
 
@@ -90,10 +92,8 @@ class ScalarBinder:
                 return NULL if value is None else TRUE if value else FALSE
             case syntax.Name():
                 return self.resolve(node).readable()
-            case syntax.Operation():
-                return self._operation(node)
-            case syntax.Function():
-                return self._function(node)
+            case syntax.Operation() | syntax.Function():
+                return self._computed(node)
             case syntax.Cast(operand, target):
                 if target.is_array:
                     raise Declined("An array is supported only after IN, ANY or ALL.")
@@ -129,9 +129,7 @@ class ScalarBinder:
         is_alias = len(node.parts) == 1 and name in self.aliases
         if is_alias and (found is None or (self.prefers_alias and self.prefers_alias(found))):
             self._aliases_bound.append(name)
-            earlier = list(self.aliases)[: list(self.aliases).index(name)]
-            binder = replace(self, aliases={alias: self.aliases[alias] for alias in earlier}, prefers_alias=None)
-            return Field(name, binder.bind(self.aliases[name]))
+            return Field(name, replace(self.before_alias(name), prefers_alias=None).bind(self.aliases[name]))
         scope = self.environment.outer
         while found is None and scope is not None:
             if found := find_field(scope.fields, node.parts):
@@ -143,6 +141,10 @@ class ScalarBinder:
         if found is None:
             raise Declined(f"The name {'.'.join(node.parts)} is not a column.")
         return found
+
+    def before_alias(self, name: str) -> ScalarBinder:
+        """An output sees only the aliases to its left."""
+        return replace(self, aliases=dict(takewhile(lambda entry: entry[0] != name, self.aliases.items())))
 
     def _subquery(self, query: syntax.Query) -> Relation:
         outer = OuterScope(self.fields, self.environment.outer, self.lift, self.aliases)
@@ -165,6 +167,21 @@ class ScalarBinder:
     def require_builtin(self, name: str) -> None:
         if not self.environment.binder.catalog.is_builtin(name):
             raise Declined(f"{name} may be a user's own function or operator.")
+
+    def _computed(self, node: syntax.Operation | syntax.Function) -> Expression:
+        """On the device where it can be, else from a table that the database fills."""
+        try:
+            value = self._operation(node) if isinstance(node, syntax.Operation) else self._function(node)
+        except Declined:
+            is_listed = node.name in self.operators.rules.lookup_functions
+            if is_listed and self.environment.binder.catalog.is_builtin(node.name):
+                with suppress(Declined):
+                    return lookups.delegate(self, node)
+            raise
+        if node.name in _ORDERINGS and lookups.orders_by_collation(value):
+            with suppress(Declined):
+                return lookups.delegate(self, node)
+        return value
 
     def _operation(self, node: syntax.Operation) -> Expression:
         operators, name = self.operators, node.name
@@ -252,4 +269,4 @@ class ScalarBinder:
 def _whole_interval(text: bytes, unit: str) -> types.Interval:
     if not _AMOUNT.fullmatch(text):
         raise ValueError
-    return text_values.interval_of(Fraction(text.decode()), unit)
+    return text_values.interval_of(int(text), unit)

@@ -18,10 +18,11 @@ QUERIES = {
     "computed text": """SELECT kind || '/' || substring(note, 6, 1), count(*), max(substring(note, 7)) FROM facts
         GROUP BY 1""",
     "text from a case": "SELECT CASE WHEN price > 0 THEN kind ELSE 'other' END, count(*) FROM facts GROUP BY 1",
-    "extremes wider than a word": "SELECT hot, min(huge), max(huge), max(price / 3), sum(price / 7) FROM facts GROUP BY hot",
+    "wide extremes": "SELECT hot, min(huge), max(huge), max(price / 3), sum(price / 7) FROM facts GROUP BY hot",
     "scale of each value": """SELECT hot, sum(CASE WHEN hot = 2 THEN price * price ELSE 0 END),
         max(COALESCE(price, 20)) FROM facts GROUP BY hot""",
-    "distinct calls": "SELECT hot, count(DISTINCT item), sum(DISTINCT item), count(DISTINCT kind) FROM facts GROUP BY hot",
+    "distinct calls": """SELECT hot, count(DISTINCT item), sum(DISTINCT item), count(DISTINCT kind)
+        FROM facts GROUP BY hot""",
     "distinct rows": "SELECT DISTINCT kind, hot FROM facts",
     "having": "SELECT item FROM facts GROUP BY item HAVING sum(price) > 0 AND count(*) > 45",
     "groups of groups": "SELECT n, count(*) FROM (SELECT day, count(price) AS n FROM facts GROUP BY day) s GROUP BY n",

@@ -10,7 +10,8 @@ QUERIES = {
     "hashed": "SELECT f.id, i.item FROM facts f JOIN items i ON f.sparse = i.sparse",
     "duplicate keys": "SELECT f.id, o.id FROM facts f JOIN offers o ON f.item = o.item",
     "chain": """SELECT f.id, o.id, i.kind, p.id FROM facts f JOIN offers o ON f.item = o.item
-        LEFT JOIN items i ON i.item = o.starts LEFT JOIN offers p ON p.item = i.shelf AND p.id > o.id WHERE f.id < 400""",
+        LEFT JOIN items i ON i.item = o.starts LEFT JOIN offers p ON p.item = i.shelf AND p.id > o.id
+        WHERE f.id < 400""",
     "build side with a payload": """SELECT f.id, s.label, s.total FROM facts f LEFT JOIN (
         SELECT o.id, i.kind || '!' AS label, i.weight + o.starts AS total FROM offers o JOIN items i USING (item)
         ) s ON s.id = f.id WHERE f.id < 200""",

@@ -1,7 +1,7 @@
 """How DuckDB reads SQL."""
 
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, partial
 
 from strom_sqla.backends.duckdb.functions import FUNCTIONS
 from strom_sqla.errors import Declined
@@ -22,6 +22,13 @@ _REQUIRED = {
     "old_implicit_casting": "false",
 }
 SETTINGS = (*_REQUIRED, "TimeZone", "default_null_order", "default_order", "integer_division")
+_LOOKUP_FUNCTIONS = frozenset(
+    {"~", "~*", "!~", "!~*", "similar to", "not similar to"}
+    | {"regexp_extract", "regexp_full_match", "regexp_matches", "regexp_replace"}
+    | {"strftime", "strptime", "try_strptime", "dayname", "monthname", "last_day", "yearweek", "format", "printf"}
+    | {"translate", "strip_accents", "md5", "sha256", "ascii", "unicode", "chr", "repeat", "hex", "to_hex"}
+    | {"levenshtein", "damerau_levenshtein", "jaccard", "jaro_winkler_similarity", "bit_length", "isfinite"}
+)
 
 _NULLS_FIRST = {
     "nulls_first": (True, True),
@@ -57,7 +64,7 @@ _TYPES = {
     }.items()
     for name in names.split(", ")
 }
-_NARROW_DIGITS = 18  # A decimal of up to these digits has 64 bits, and arithmetic does not leave them.
+_NARROW_DIGITS = 18  # A decimal of up to these digits has 64 bits, and a product does not leave them.
 
 
 def _type_named(name: str, modifiers: tuple[int, ...]) -> SqlType | None:
@@ -103,7 +110,7 @@ def _common_type(left: SqlType, right: SqlType) -> SqlType:
     return _compared_type(left, right)
 
 
-def _result_type(operator: Operator, left: SqlType, right: SqlType) -> SqlType:
+def _result_type(sums_stay_narrow: bool, operator: Operator, left: SqlType, right: SqlType) -> SqlType:
     if left.kind is right.kind is Kind.INTEGER:
         return _integer_type(left, right, (types.INT8, types.INT16))
     if found := _float_type(left, right):
@@ -116,7 +123,7 @@ def _result_type(operator: Operator, left: SqlType, right: SqlType) -> SqlType:
         return decimal(min(whole + scale, _NARROW_DIGITS if narrow and scale < _NARROW_DIGITS else 38), scale)
     whole, scale = map(max, _digits(left), _digits(right))
     if operator in (Operator.ADD, Operator.SUBTRACT):
-        return decimal(min(whole + scale + 1, _NARROW_DIGITS if narrow else 38), scale)
+        return decimal(min(whole + scale + 1, _NARROW_DIGITS if narrow and sums_stay_narrow else 38), scale)
     return decimal(whole + scale, scale) if operator is Operator.MODULO and whole + scale <= 38 else types.FLOAT8
 
 
@@ -141,12 +148,13 @@ def _rules(version: tuple[int, int], values: tuple[str | None, ...]) -> Rules:
     return Rules(
         version=version,
         functions=FUNCTIONS,
+        lookup_functions=_LOOKUP_FUNCTIONS,
         obstacles=tuple(f"This value of the setting {name} is not supported." for name in unsupported),
         keywords=frozenset({"ANTI", "ASOF", "ONLY", "PIVOT", "POSITIONAL", "QUALIFY", "SEMI", "UNPIVOT"}),
         interval_keywords=frozenset(s for s, unit in INTERVAL_UNITS.items() if s.removesuffix("s") == unit.name),
         names_ignore_case=True,
         aliases_in_expressions=True,
-        names_show_literals=True,
+        names_after_content=False,
         values_column_name=lambda position: f"col{position}",
         implicit_lateral=True,
         using_columns_first=False,
@@ -156,12 +164,13 @@ def _rules(version: tuple[int, int], values: tuple[str | None, ...]) -> Rules:
         numbers=NumberRules(
             common_type=_common_type,
             compared_type=_compared_type,
-            result_type=_result_type,
+            result_type=partial(_result_type, is_old),
             division_gives_float=settings.get("integer_division", "false").lower() != "true",
             has_floor_division=True,
             literals_adapt=True,
             strings_in_arithmetic=False,
             exponent_gives_float=True,
+            least_int4_literal_type=types.INT8,
             huge_literal_type=types.INT16,
             rounds_to_nearest_float=not is_old,
             smallest_modulo_fails=is_old,
@@ -179,6 +188,7 @@ def _rules(version: tuple[int, int], values: tuple[str | None, ...]) -> Rules:
                 "quantile_cont": "percentile_cont",
             },
             sum_type=_sum_type,
+            filter_guards_faults=False,
             exact_statistics=False,
             undefined_ratio_is_nan=True,
             pair_count_type=_TYPES["uinteger"],

@@ -17,7 +17,13 @@ _SUPPORTED: dict[str, Callable[[str], bool]] = {
     "standard_conforming_strings": lambda value: value == "on",
     "transform_null_equals": lambda value: value == "off",
 }
-SETTINGS = (*_SUPPORTED, "TimeZone")
+SETTINGS = (*_SUPPORTED, "TimeZone", "lc_monetary", "lc_numeric", "lc_time")
+_LOOKUP_FUNCTIONS = frozenset(
+    {"~", "~*", "!~", "!~*", "similar to", "not similar to", "ilike", "not ilike"}
+    | {"regexp_count", "regexp_instr", "regexp_like", "regexp_replace", "regexp_substr", "substring"}
+    | {"to_char", "to_date", "to_hex", "initcap", "translate", "md5", "ascii", "chr", "repeat", "overlay"}
+    | {"lower", "upper", "quote_literal", "bit_length", "octet_length", "isfinite"}
+)
 
 _TYPES = {
     name: sql_type
@@ -87,12 +93,13 @@ def _rules(version: tuple[int, int], values: tuple[str | None, ...], default_col
     return Rules(
         version=version,
         functions=FUNCTIONS,
+        lookup_functions=_LOOKUP_FUNCTIONS,
         obstacles=tuple(f"This value of the setting {name} is not supported." for name in unsupported),
         keywords=frozenset({"ONLY"}),
         interval_keywords=frozenset({"year", "month", "day", "hour", "minute", "second"}),
         names_ignore_case=False,
         aliases_in_expressions=False,
-        names_show_literals=False,
+        names_after_content=True,
         values_column_name=lambda position: f"column{position + 1}",
         implicit_lateral=False,
         using_columns_first=True,
@@ -108,6 +115,7 @@ def _rules(version: tuple[int, int], values: tuple[str | None, ...], default_col
             literals_adapt=False,
             strings_in_arithmetic=True,
             exponent_gives_float=False,
+            least_int4_literal_type=types.INT4,
             huge_literal_type=types.decimal(38, 0),
             rounds_to_nearest_float=True,
             smallest_modulo_fails=False,
@@ -115,6 +123,7 @@ def _rules(version: tuple[int, int], values: tuple[str | None, ...], default_col
         aggregates=AggregateRules(
             names={**STANDARD_NAMES, "every": "bool_and"},
             sum_type=_sum_type,
+            filter_guards_faults=True,
             exact_statistics=True,
             undefined_ratio_is_nan=False,
             pair_count_type=types.INT8,
