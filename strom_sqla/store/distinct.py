@@ -25,9 +25,7 @@ def survey_integers(chunks: Chunks, values: Array, greatest: int) -> Survey:
         distinct = min(rises + 1, chunks.rows)
         return Survey(distinct, distinct == chunks.rows, True)
     if greatest < max(FLAGS_PER_ROW * chunks.rows, 2**16):
-        seen = np.zeros(greatest + 1, np.bool_)
-        chunks.map(lambda chunk, place: seen.__setitem__(_present(values[place], chunk), True))
-        distinct = int(np.count_nonzero(seen))
+        distinct = _count_by_flags(chunks, values, greatest)
         return Survey(distinct, distinct == chunks.rows, False)
     share = _share(chunks)
     sample = _sample(chunks, values, share)
@@ -62,6 +60,20 @@ def _count_rises(chunks: Chunks, values: Array) -> int | None:
         return None
     counts = chunks.map(count)
     return None if None in counts else sum(filter(None, counts))
+
+
+def _count_by_flags(chunks: Chunks, values: Array, greatest: int) -> int:
+    seen = np.zeros(greatest + 1, np.bool_)
+
+    def flag(chunk: pa.Array, place: slice) -> None:
+        if greatest < place.stop - place.start and seen.all():
+            return
+        present = _present(values[place], chunk).astype(np.intp)
+        # Threads that all wrote the same few flags would fight over their cache lines.
+        seen[present[~seen[present]]] = True
+
+    chunks.map(flag)
+    return int(np.count_nonzero(seen))
 
 
 def _share(chunks: Chunks) -> int:

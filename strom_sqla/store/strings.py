@@ -20,7 +20,7 @@ MOST_BYTES = 2**32 - 1
 
 
 def encode_strings(chunks: Chunks, collate: Collate | None) -> Encoded | Unfit:
-    lengths = chunks.map(lambda chunk, _: pc.max(pc.binary_length(chunk)).as_py() or 0)
+    lengths = chunks.map(_longest)
     if max(lengths, default=0) > LONGEST_TEXT:
         return Unfit(f"a value of more than {LONGEST_TEXT:,} bytes")
     if collate:
@@ -34,6 +34,11 @@ def encode_strings(chunks: Chunks, collate: Collate | None) -> Encoded | Unfit:
         if len(values) <= limit and values.nbytes <= MOST_BYTES:
             return _encode_codes(chunks, coded, found, (collate or sorted)(values.to_pylist()))
     return _encode_whole(chunks)
+
+
+def _longest(chunk: pa.Array, _: slice) -> int:
+    """Exact only where it exceeds the limit."""
+    return 0 if chunk.nbytes <= LONGEST_TEXT else pc.max(pc.binary_length(chunk)).as_py() or 0
 
 
 def _code_chunks(chunks: Chunks, limit: int) -> list[pa.DictionaryArray] | None:
@@ -60,7 +65,8 @@ def _encode_codes(
         chunk, start = by_row[place.start]
         size = len(chunk.dictionary)
         translation = np.append(translations[start : start + size], codes.dtype.type(0))
-        codes[place] = translation[raw_values(chunk.indices.fill_null(size), np.int32)]
+        indices = chunk.indices.fill_null(size) if chunk.null_count else chunk.indices
+        np.take(translation, raw_values(indices, np.int32), out=codes[place], mode="clip")
 
     chunks.map(translate)
     _, unique, ascending = survey_integers(chunks, codes, greatest)
@@ -79,7 +85,7 @@ def _encode_codes(
 
 
 def _encode_whole(chunks: Chunks) -> Encoded | Unfit:
-    layouts = chunks.map(lambda chunk, _: _layout(chunk.fill_null(b"")))
+    layouts = chunks.map(lambda chunk, _: _layout(chunk.fill_null(b"") if chunk.null_count else chunk))
     starts = list(itertools.accumulate((len(content) for _, content in layouts), initial=0))
     if starts[-1] > MOST_BYTES:
         return Unfit(f"more than {MOST_BYTES:,} bytes in all")

@@ -44,7 +44,10 @@ def test_duckdb_views(connect_duckdb):
     client = connect_duckdb(":memory:")
     client.run("""CREATE TABLE t (a INT, b INT); CREATE VIEW "v AS w" ("x AS y") AS SELECT a, b FROM t""")
     assert ask(client, "relation", ("v AS w",), False) == View("v AS w", "SELECT a, b FROM t", ("x AS y", "b"))
-    client.run("CREATE SCHEMA s; CREATE TABLE s.t (a INT); CREATE VIEW s.v AS FROM t")
+    client.run("CREATE SCHEMA s; CREATE TABLE s.t (a INT); CREATE VIEW s.v AS SELECT 'é' FROM t, t AS u")
+    qualified = """SELECT 'é' FROM "memory"."s".t, "memory"."s".t AS u"""
+    assert ask(client, "relation", ("s", "v"), False).sql.replace(" ,", ",") == qualified
+    client.run("CREATE TEMP TABLE t (a INT)")
     with pytest.raises(Declined, match="another table"):
         ask(client, "relation", ("s", "v"), False)
 

@@ -1,12 +1,13 @@
 """A result's values and description are the driver's own."""
 
+import numpy
 import pytest
 import sqlalchemy
 from psycopg.types.numeric import FloatLoader
 
 from tests.database import assert_declined, assert_same
 
-SELECT = "SELECT * FROM t ORDER BY id"
+SELECT = "SELECT *, NULL AS nothing FROM t ORDER BY id"
 
 
 @pytest.fixture(scope="module", params=["duckdb", "postgresql", "psycopg2"])
@@ -26,11 +27,11 @@ def samples(request, make_database):
 
 
 def shown(result):
-    description = [tuple(column) for column in result.cursor.description]
+    description, rowcount = [tuple(column) for column in result.cursor.description], result.rowcount
     rows = [
         [(value.format, bytes(value)) if isinstance(value, memoryview) else value for value in row] for row in result
     ]
-    return repr((description, result.rowcount, rows))
+    return repr((description, rowcount, rows))
 
 
 @pytest.mark.parametrize("zone", ["UTC", "Europe/Berlin"])
@@ -39,6 +40,15 @@ def test_values_and_description(samples, zone):
         connection.exec_driver_sql(f"SET TimeZone = '{zone}'")
         expected = shown(connection.exec_driver_sql(SELECT, execution_options={"strom_accelerate": False}))
         assert shown(connection.exec_driver_sql(SELECT)) == expected
+
+
+def test_float4_is_shortened_as_the_server_does(postgres_database):
+    random = numpy.random.default_rng(4)
+    floats = [96909904, -39926512, 851933568, *random.integers(2**24, 2**34, 2000), *(2.0 ** numpy.arange(-126, 128))]
+    listed = ", ".join(str(float(numpy.float32(number))) for number in floats)
+    postgres_database.run(f"CREATE TABLE t AS SELECT unnest(ARRAY[{listed}])::real AS id")
+    with postgres_database.plain.connect() as connection:
+        assert assert_same(postgres_database, SELECT) == connection.exec_driver_sql(SELECT).all()
 
 
 def test_a_users_own_loader_is_respected(postgres_database):
@@ -52,8 +62,8 @@ def test_a_users_own_loader_is_respected(postgres_database):
 def test_a_raw_cursors_write_is_seen(database_by_driver):
     database_by_driver.run("CREATE TABLE t AS SELECT 1 AS id")
     with database_by_driver.engine.connect() as connection:
-        assert assert_same(connection, SELECT) == [(1,)]
+        assert assert_same(connection, SELECT) == [(1, None)]
         connection.connection.cursor().execute("UPDATE t SET id = 2")
-        assert assert_same(connection, SELECT) == [(2,)]
+        assert assert_same(connection, SELECT) == [(2, None)]
         connection.rollback()
-        assert connection.execute(sqlalchemy.text(SELECT)).all() == [(1,)]
+        assert connection.execute(sqlalchemy.text(SELECT)).all() == [(1, None)]

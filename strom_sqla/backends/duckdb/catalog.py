@@ -22,6 +22,7 @@ from strom_sqla.plan.types import Kind, SqlType
 _FOLD = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)  # DuckDB folds only these letters
 _NAME = r'(?:"[^"]*")+|[^\s".,()]+'
 _VIEW_HEAD = re.compile(r'CREATE (?:"[^"]*"|[^"])*? AS ')
+_PYTHON_SCAN = re.compile(r"\b(?:pandas|arrow|numpy|python_\w+)_scan\(")
 _DEFINITION_TOKEN = re.compile(r"""(?:'[^']*')+|(?:"[^"]*")+|\w+|[(),\[\]{}]""")
 _RELATIONS = """
     SELECT database_name, schema_name, table_name, false, internal, sql, estimated_size FROM system.main.duckdb_tables()
@@ -123,7 +124,7 @@ class DuckDBNames:
     @cached_property
     def _set_path(self) -> list[tuple[str, str]]:
         """The setting's databases and schemas. A database that it leaves out is the empty string."""
-        entries = re.findall(rf"(?:({_NAME})\.)?({_NAME})", self._sight.settings["search_path"])
+        entries = re.findall(rf"(?:({_NAME})\.)?({_NAME})", self._sight.search_path)
         return [(_fold(_unquote(database)), _fold(_unquote(schema))) for database, schema in entries]
 
     def _places(self, qualifiers: list[str]) -> list[tuple[str, str]]:
@@ -166,8 +167,6 @@ class DuckDBNames:
         return Table(identity, entry.name, tuple(columns))
 
     def _file_table(self, source: FileSource) -> Table:
-        if self._sight.settings["file_search_path"]:
-            raise Declined("The setting file_search_path is not supported.")
         signature = source.signature()
         if not signature:
             raise Declined("No file matches a path in the statement.")
@@ -178,16 +177,29 @@ class DuckDBNames:
 
     def _view(self, view: _Entry) -> View:
         head = _VIEW_HEAD.match(view.definition or "")
-        if not head:
+        if not head or _PYTHON_SCAN.search(head.string):
             raise Declined(f"{view.name} is a Python object, whose changes cannot be detected.")
-        body = head.string[head.end() :].rstrip().removesuffix(";")
-        for node in files.walk(files.parse(self._watched, body)):
-            if node.get("type") == "BASE_TABLE":
-                name = tuple(filter(None, (node["catalog_name"], node["schema_name"], node["table_name"])))
-                if not self._means_the_same(name, view):
-                    raise Declined(f"In view {view.name}, {name[-1]} may name another table than it does outside.")
+        body = self._qualify(head.string[head.end() :].rstrip().removesuffix(";"), view)
         columns = self._watched.raw.sql(f"SELECT * FROM {identifier(view.database, view.schema, view.name)}").columns
         return View(view.name, body, tuple(columns))
+
+    def _qualify(self, body: str, view: _Entry) -> str:
+        """Spells out the names that the view finds in its own schema, where the session would not look."""
+        nodes = list(files.walk(files.parse(self._watched, body)))
+        common_tables = {_fold(item["key"]) for node in nodes if "cte_map" in node for item in node["cte_map"]["map"]}
+        text = bytearray(body.encode())
+        tables = [node for node in nodes if node.get("type") == "BASE_TABLE"]
+        for node in sorted(tables, key=lambda node: -node["query_location"]):
+            name = tuple(filter(None, (node["catalog_name"], node["schema_name"], node["table_name"])))
+            places = {entry.place for entry in self._entries.get(_fold(name[-1]), ())}
+            is_neighbour = len(name) == 1 and view.place in places and ("temp", "main") not in places
+            found = self._resolve(name)
+            if is_neighbour and _fold(name[0]) not in common_tables and (not found or found.place != view.place):
+                start = node["query_location"]
+                text[start:start] = f"{identifier(view.database, view.schema)}.".encode()
+            elif not self._means_the_same(name, view):
+                raise Declined(f"In view {view.name}, {name[-1]} may name another table than it does outside.")
+        return text.decode()
 
     def _means_the_same(self, name: tuple[str, ...], view: _Entry) -> bool:
         """A view looks in its own schema and database before it looks where the session does."""

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import duckdb
 
-from strom_sqla.backends.duckdb.instance import Epoch, Reading
+from strom_sqla.backends.duckdb.instance import Reading
 from strom_sqla.backends.duckdb.quoting import literal
 from strom_sqla.backends.duckdb.rules import SETTINGS
 from strom_sqla.backends.duckdb.signature import database_signature
@@ -17,13 +17,13 @@ _major, _minor, *_ = duckdb.__version__.split(".")
 VERSION = int(_major), int(_minor)
 # The labels rest on when DuckDB flushes its log and numbers its statements, which it does not promise to keep.
 _TESTED_VERSIONS = ((1, 5), (2, 0))
-_OWN_SETTINGS = ("search_path", "file_search_path", "preserve_insertion_order", "TimeZone", "binary_as_string")
 
 _TRANSACTION_NUMBER = "SELECT system.main.txid_current()"
-# Takes the default database's snapshot, and waits for a checkpoint that is under way. In DuckDB 2.0 it is the search for
-# an unqualified name that takes the snapshot, not the function.
-_PIN_COLUMNS = ", txid_current(), database_name, wal_size"
-_PIN_SOURCE = " FROM system.main.pragma_database_size()"
+# Takes the default database's snapshot, and waits for a checkpoint that is under way. It is the search for the
+# unqualified name that takes the snapshot.
+_PIN_COLUMNS = ", database_name, wal_size"
+_PIN_SOURCE = " FROM pragma_database_size()"
+_SEARCH_PATH = "SELECT system.main.current_database(), system.main.current_setting('search_path')"
 _PIN_ATTACHED = "SELECT 1 FROM system.main.duckdb_schemas()"
 _DATABASES = "SELECT database_name, path, type FROM system.main.duckdb_databases() WHERE NOT internal"
 
@@ -47,6 +47,7 @@ class Sight(NamedTuple):
     changes: int
     settings: Mapping[str, str]
     default_database: str
+    search_path: str
     databases: Mapping[str, Database]
     labels: Mapping[str, Hashable]  # by database
 
@@ -59,7 +60,7 @@ class Observer:
         self._setting_names: tuple[str, ...] = ()
         self._queries: dict[tuple[bool, bool], Any] = {}  # parsed, by whether they pin and read the settings
         self._settings: Mapping[str, str] = {}
-        self._default_database = ""
+        self._default_database = self._search_path = ""
         self._databases: Mapping[str, Database] = {}
         self._changes = -1
         self._reading: Reading | None = None
@@ -68,22 +69,26 @@ class Observer:
     def is_in_transaction(self) -> bool:
         watched = self._watched
         if watched.transaction is None and not (watched.knows_transaction and watched.exclusive):
-            if self.transaction_number() == self.transaction_number():
+            if self.probe_transaction():
                 watched.transaction = Transaction(written=True, used=True)
             watched.knows_transaction = True
         return watched.transaction is not None
 
-    def transaction_number(self) -> int:
-        return int(self._watched.ask(_TRANSACTION_NUMBER)[0][0])
+    def probe_transaction(self) -> bool:
+        """Asks DuckDB whether a transaction is open."""
+        return self._watched.ask(_TRANSACTION_NUMBER) == self._watched.ask(_TRANSACTION_NUMBER)
+
+    def setting(self, name: str) -> Any:
+        """For settings that few statements depend on, and that a sight therefore leaves out."""
+        return self._watched.ask(f"SELECT system.main.current_setting({literal(name)})")[0][0]
 
     def look(self, transaction: Transaction) -> Sight:
         watched = self._watched
-        if transaction.number is None:
+        if not transaction.is_labelled:
             was_used = transaction.used
             if not self._pin(transaction) and not was_used and not transaction.written:
                 # Nobody has seen this snapshot, so a new one, taken with more knowledge, will do as well.
                 watched.rollback()
-                self._begin_epoch()
                 watched.begin()
                 assert watched.transaction
                 transaction = watched.transaction
@@ -94,7 +99,9 @@ class Observer:
         if transaction.written:
             private = Private("The transaction may have written to the database.", transaction)
             labels = dict.fromkeys([*self._databases, "temp"], private)
-        return Sight(watched.changes, self._settings, self._default_database, self._databases, labels)
+        return Sight(
+            watched.changes, self._settings, self._default_database, self._search_path, self._databases, labels
+        )
 
     def _pin(self, transaction: Transaction) -> bool:
         """Takes the snapshot and labels it. False if a second try could label more of it."""
@@ -104,8 +111,8 @@ class Observer:
         if pins_attached:
             watched.ask(_PIN_ATTACHED)
         rows = self._observe(transaction, pin=True)
-        transaction.number = rows[0][1]
-        log_sizes = {row[2]: row[3] for row in rows}
+        transaction.is_labelled = True
+        log_sizes = {row[1]: row[2] for row in rows}
         is_complete = True
         for name, database in self._databases.items():
             label: Hashable = None
@@ -117,17 +124,18 @@ class Observer:
                 label = self._label(transaction, database.path, log_sizes.get(name))
             if label is None:
                 is_complete = False
-                cause = "changed as the transaction began" if database.path else "is open to unseen connections"
+                cause = (
+                    "changed as the transaction began"
+                    if database.path
+                    else "may have been changed by another connection"
+                )
                 label = Private(f"Database {name} {cause}.", transaction)
             transaction.labels[name] = label
         return is_complete
 
     def _label(self, transaction: Transaction, path: str | None, log_size: str | None) -> Hashable:
         if path is None:
-            # This must be a later statement than the one that took the snapshot, whose number came first.
-            reading, _ = self._watched.probe(self._query(pin=False, settings=False))
-            epoch = transaction.epoch
-            return epoch if epoch and reading.is_quiet_since(epoch.start) else None
+            return self._label_memory(transaction)
         signature = database_signature(path)
         if signature is None:
             return Private("The database's file cannot be read.", transaction)
@@ -137,18 +145,16 @@ class Observer:
             return Private("The database does not write its log, so its changes cannot be detected.", transaction)
         return signature
 
-    def _begin_epoch(self) -> None:
-        """Starts an epoch if no connection can be in the middle of a write. Call outside a transaction."""
-        if all(database.path for database in self._databases.values()):
-            return
-        watched, instance = self._watched, self._watched.instance
-        with instance.lock:
-            members = set(instance.members)
-        reading, [(_, connections)] = watched.probe(f"{QUERY_NUMBER}, count FROM system.main.duckdb_connection_count()")
-        with instance.lock:
-            harmless = [member for member in members & set(instance.members) if member is watched or member.is_harmless]
-            if connections == len(harmless) and not (instance.epoch and reading.is_quiet_since(instance.epoch.start)):
-                instance.epoch = Epoch(reading)
+    def _label_memory(self, transaction: Transaction) -> Hashable:
+        watched = self._watched
+        if watched.is_alone:
+            return watched.changes
+        # This must be a later statement than the one that took the snapshot, whose number came first.
+        reading, _ = watched.probe(self._query(pin=False, settings=False))
+        if transaction.epoch and reading.is_quiet_since(transaction.epoch.start):
+            return transaction.epoch
+        watched.instance.needs_epoch = True
+        return None
 
     def _observe(self, transaction: Transaction, pin: bool) -> list[Any]:
         """Reads the statement counter, and the settings and attached databases if anyone may have changed them."""
@@ -163,11 +169,13 @@ class Observer:
             watched.changes += self._was_disturbed
         if has_changed or self._was_disturbed:
             row = rows[0] if reads_settings else watched.ask(self._query(pin=False, settings=True))[0]
-            self._default_database, *values = row[-1 - len(self._setting_names) :]
-            self._settings = dict(zip(self._setting_names, values, strict=True))
-            if has_changed or len(self._databases) > 1:
-                self._read_databases()
-        if pin and len(rows) != len(self._databases):
+            values = row[len(row) - len(self._setting_names) :]
+            texts = (str(value).lower() if isinstance(value, bool) else str(value) for value in values)
+            self._settings = dict(zip(self._setting_names, texts, strict=True))
+        if watched.changes != self._changes:
+            [(self._default_database, self._search_path)] = watched.ask(_SEARCH_PATH)
+            self._read_databases()
+        elif (self._was_disturbed and len(self._databases) > 1) or (pin and len(rows) != len(self._databases)):
             self._read_databases()
         self._reading, self._changes = reading, watched.changes
         return rows
@@ -188,11 +196,8 @@ class Observer:
                     known = {
                         name.lower() for (name,) in self._watched.ask("SELECT name FROM system.main.duckdb_settings()")
                     }
-                    wanted = dict.fromkeys((*SETTINGS, *_OWN_SETTINGS))
-                    self._setting_names = tuple(name for name in wanted if name.lower() in known)
-                text += ", system.main.current_database()"
-                text += "".join(
-                    f", system.main.current_setting({literal(name)})::VARCHAR" for name in self._setting_names
-                )
+                    self._setting_names = tuple(name for name in SETTINGS if name.lower() in known)
+                # DuckDB takes a third longer when it has to make up the columns' names.
+                text += "".join(f", system.main.current_setting({literal(name)}) AS s" for name in self._setting_names)
             [self._queries[pin, settings]] = self._watched.raw.extract_statements(text + _PIN_SOURCE * pin)
         return self._queries[pin, settings]

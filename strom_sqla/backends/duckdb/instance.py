@@ -43,6 +43,8 @@ class Instance:
         self.started = 0  # harmless statements
         self.finished = 0
         self.epoch: Epoch | None = None
+        self.needs_epoch = False  # a statement has found the last one over
+        self.is_shared = False  # other connections to it can be made
         self.paths: tuple[str, ...] = ()  # of the database files last seen attached
         members = self.members
         self.identity = TransientDatabase(lambda: bool(members))
@@ -77,6 +79,7 @@ def join_instance(member: Member, name: str | None, path: str | None) -> Instanc
             instance = Instance()
             if key:
                 _instances[key] = instance
+            instance.is_shared = name != ":memory:"
         with instance.lock:
             instance.members.add(member)
     return instance

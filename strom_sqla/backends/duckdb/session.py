@@ -14,7 +14,7 @@ from strom_sqla.backends.duckdb.catalog import DuckDBNames, StoredTable
 from strom_sqla.backends.duckdb.files import FileSource
 from strom_sqla.backends.duckdb.freshness import VERSION, Observer, Private, Sight
 from strom_sqla.backends.duckdb.rules import rules_for
-from strom_sqla.backends.duckdb.types import converter_for, sql_type_of
+from strom_sqla.backends.duckdb.types import converter_for, result_type_of
 from strom_sqla.backends.duckdb.watch import WatchedConnection
 from strom_sqla.backends.results import convert_rows
 from strom_sqla.backends.session import (
@@ -85,7 +85,7 @@ class DuckDBSession:
             columns = [(row[0], raw.sqltype(row[1])) for row in rows]
         return Description(
             tuple(name for name, _ in columns),
-            tuple(sql_type_of(duckdb_type) for _, duckdb_type in columns),
+            tuple(result_type_of(duckdb_type) for _, duckdb_type in columns),
             [(name, duckdb_type, None, None, None, None, None) for name, duckdb_type in columns],
         )
 
@@ -97,6 +97,10 @@ class DuckDBSession:
             for table in assumptions.tables
             if isinstance(table.identity, FileSource)
         }
+        if signatures:
+            with self.guard():
+                if self._observer.setting("file_search_path") or self._observer.setting("binary_as_string"):
+                    raise Declined("The settings file_search_path and binary_as_string are not supported.")
         known = context.checked.get(assumptions)
         if known and known[0] == signatures:
             return known[1]
@@ -115,7 +119,13 @@ class DuckDBSession:
         return self._look().names.estimates.get(table.identity, 0)
 
     def fetch(self, snapshot: Snapshot, columns: Columns) -> Fetched:
-        keeps_order = self._look().sight.settings["preserve_insertion_order"] == "true"
+        with self.guard():
+            keeps_order = self._observer.setting("preserve_insertion_order")
+            # Someone who holds the connection itself may have ended the transaction that it seems to be in.
+            if not self._watched.exclusive and not self._observer.probe_transaction():
+                raise Declined("The transaction was ended through DuckDB's own connection.")
+            rows = {table: fetch.count_rows(self._watched, table) for table in columns}
+        self._confirm(snapshot)
 
         def read() -> Iterator[tuple[Table, int, SourceColumn]]:
             with self.guard():
@@ -125,9 +135,6 @@ class DuckDBSession:
                         yield table, position, column
                         del column
 
-        with self.guard():
-            rows = {table: fetch.count_rows(self._watched, table) for table in columns}
-            self._confirm(snapshot)
         return Fetched(rows, read())
 
     def still_sees(self, snapshot: Snapshot) -> bool:
@@ -198,12 +205,8 @@ class DuckDBSession:
         return Private("A database was attached after the transaction began.", self._watched.transaction)
 
     def _confirm(self, snapshot: Snapshot) -> None:
-        """Declines if what has just been read may come from outside the snapshot."""
-        transaction = self._watched.transaction
-        assert transaction
-        has_ended = not self._watched.exclusive and self._observer.transaction_number() != transaction.number
-        if has_ended or not self.still_sees(snapshot):
-            raise Declined("A file changed, or the transaction ended, while a table was being read.")
+        if not self.still_sees(snapshot):
+            raise Declined("A file changed while it was being read.")
 
 
 class _GuardedNames:

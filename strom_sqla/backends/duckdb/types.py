@@ -25,7 +25,6 @@ _BY_NAME = {
     "VARCHAR": types.TEXT,
     "BLOB": types.BYTES,
     "UUID": types.UUID,
-    '"NULL"': types.UNKNOWN,
     **{name: SqlType(Kind.INTEGER, bits) for name, bits in _INTEGER_BITS.items()},
     **{f"U{name}": SqlType(Kind.INTEGER, bits, unsigned=True) for name, bits in _INTEGER_BITS.items()},
 }
@@ -40,6 +39,11 @@ def sql_type_of(duckdb_type: DuckDBPyType) -> SqlType:
         labels: Any = duckdb_type.children[0][1]
         return SqlType(Kind.ENUM, labels=tuple(labels), name="ENUM")
     return _BY_NAME.get(name) or unsupported(name)
+
+
+def result_type_of(duckdb_type: DuckDBPyType) -> SqlType:
+    """A bare NULL has a type of its own in DuckDB 2.0, and is an integer in 1.5 and in the plan."""
+    return types.INT4 if duckdb_type.id == "null" else sql_type_of(duckdb_type)
 
 
 def unsupported(name: str) -> SqlType:

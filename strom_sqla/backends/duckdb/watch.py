@@ -16,11 +16,12 @@ from strom_sqla.backends.duckdb.instance import Epoch, Reading, join_instance
 from strom_sqla.backends.duckdb.signature import DatabaseSignature, database_signature
 
 Outcome = TypeVar("Outcome")
-QUERY_NUMBER = "SELECT system.main.current_query_id()"
+QUERY_NUMBER = "SELECT system.main.current_query_id() AS id"
+_CONNECTIONS = f"{QUERY_NUMBER}, count FROM system.main.duckdb_connection_count()"
 _PATH = "SELECT path FROM system.main.duckdb_databases() WHERE database_name = system.main.current_database()"
 
 _HARMLESS = frozenset(
-    {"description", "rowcount", "interrupt", "query_progress", "cursor", "duplicate", "extract_statements"}
+    {"description", "rowcount", "interrupt", "query_progress", "extract_statements"}
     | {"fetchone", "fetchmany", "fetchdf", "fetchnumpy", "fetch_df", "fetch_df_chunk", "df", "pl"}
     | {"arrow", "fetch_arrow_table", "fetch_record_batch", "to_arrow_table", "to_arrow_reader", "torch", "tf"}
 )
@@ -40,7 +41,7 @@ class Transaction:
     epoch: Epoch | None = None
     reading: Reading | None = None  # only where statements can pass unseen
     # Set when the snapshot is labelled:
-    number: int | None = None
+    is_labelled: bool = False
     labels: dict[str, Hashable] = field(default_factory=dict)  # by database
 
 
@@ -66,6 +67,16 @@ class WatchedConnection:
     def is_harmless(self) -> bool:
         return self.exclusive and not self._writing
 
+    @property
+    def is_alone(self) -> bool:
+        return self.exclusive and not self.instance.is_shared
+
+    def cursor(self) -> duckdb.DuckDBPyConnection:
+        self.instance.is_shared = True
+        return self.raw.cursor()
+
+    duplicate = cursor
+
     def execute(self, query: Any, *arguments: Any, **options: Any) -> Self:
         effect = effect_of(query)
         if effect is Effect.READ:
@@ -89,6 +100,8 @@ class WatchedConnection:
         return rows
 
     def begin(self) -> Self:
+        if self.instance.needs_epoch and self.transaction is None and self.knows_transaction:
+            self._begin_epoch()
         reading = None if self.exclusive else self.probe(QUERY_NUMBER)[0]
         self.count(self.raw.begin)
         self.transaction, self.knows_transaction = Transaction(reading=reading), True
@@ -163,6 +176,17 @@ class WatchedConnection:
             transaction.used = True
             transaction.signatures = {path: database_signature(path) for path in self.instance.paths}
             transaction.epoch = self.instance.epoch
+
+    def _begin_epoch(self) -> None:
+        """Starts an epoch if no connection can be in the middle of a write."""
+        instance = self.instance
+        with instance.lock:
+            members, instance.needs_epoch = set(instance.members), False
+        reading, [(_, connections)] = self.probe(_CONNECTIONS)
+        with instance.lock:
+            harmless = [member for member in members & set(instance.members) if member is self or member.is_harmless]
+            if connections == len(harmless) and not (instance.epoch and reading.is_quiet_since(instance.epoch.start)):
+                instance.epoch = Epoch(reading)
 
     def _note(self, effect: Effect) -> None:
         self.use()

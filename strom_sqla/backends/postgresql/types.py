@@ -1,6 +1,8 @@
 """PostgreSQL's types as the plan's, and what both drivers make of their values."""
 
 from datetime import timedelta
+from decimal import Decimal
+from fractions import Fraction
 
 import numpy as np
 
@@ -46,7 +48,14 @@ def builtin_type(oid: int, modifier: int = -1) -> SqlType | None:
 
 def _float4(value: float) -> float:
     """The server writes the shortest text that names the float4, and the driver reads that as a float8."""
-    return float(str(np.float32(value)))
+    text = str(np.float32(value))
+    if 2**24 <= abs(value) < float(np.finfo(np.float32).max):
+        # numpy allows a text exactly half-way to the next float4. The server does not.
+        ends = [(value + float(np.nextafter(np.float32(value), np.float32(end)))) / 2 for end in (-np.inf, np.inf)]
+        digits = len(Decimal(text).normalize().as_tuple().digits)
+        while not ends[0] < Fraction(text) < ends[1]:
+            text, digits = f"{value:.{digits - 1}e}", digits + 1
+    return float(text)
 
 
 def _interval(value: Interval) -> timedelta:
