@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
+from strom_sqla.errors import Declined
 from strom_sqla.plan.expressions import (
     FALSE,
     TRUE,
@@ -36,10 +37,12 @@ from strom_sqla.plan.nodes import (
     UnionAll,
     Window,
 )
-from strom_sqla.plan.trees import Subquery, defined_by, free_columns, map_expressions, map_inputs
+from strom_sqla.plan.trees import Subquery, all_nodes, defined_by, free_columns, map_expressions, map_inputs
 from strom_sqla.plan.types import INT4, SqlType
 
 PERCENTILES = (Reduction.PERCENTILE_BELOW, Reduction.PERCENTILE_ABOVE, Reduction.PERCENTILE_DISCRETE)
+
+_LARGEST_REPEATED = 150  # nodes; copies multiply with each level of nesting
 
 # Negative, so they never meet the binder's. `renumbered` removes them from a finished plan.
 _new_ids = itertools.count(-1, -1)
@@ -122,7 +125,11 @@ def renumbered(plan: Node) -> Node:
 
 def share(plan: Node) -> Node:
     """Gives a plan with the same outputs, whose copies are computed once unless it reads an enclosing query."""
-    if isinstance(plan, Shared) or free_columns(plan):
+    if isinstance(plan, Shared):
+        return plan
+    if free_columns(plan):
+        if sum(1 for _ in all_nodes(plan)) > _LARGEST_REPEATED:
+            raise Declined("Correlated subqueries are nested too deeply.")
         return plan
     return Shared(next(_new_ids), copy(plan), plan.outputs)
 

@@ -61,6 +61,7 @@ class DependencyProver:
     def __init__(self, statistics: Statistics) -> None:
         self._statistics = statistics
         self.of = once_per_node(self._derive)
+        self._summary = once_per_node(self._summarize)
 
     def _derive(self, node: Node) -> Dependencies:
         row = object()
@@ -94,16 +95,26 @@ class DependencyProver:
             case Join():
                 return self._join(node)
             case Shared():
-                below = self.of(node.input)
-                own: dict[Hashable, Hashable] = dict(zip(node.input.outputs, node.outputs, strict=True))
-                own[below.row] = row
+                own = [*node.outputs, row]
                 rules = [
-                    _rule((own.get(x, (row, x)) for x in given), (own.get(x, (row, x)) for x in determined))
-                    for given, determined in below.rules
+                    _rule((own[at] for at in given), (own[at] for at in determined))
+                    for given, determined in self._summary(node.input)
                 ]
             case _:
                 rules = []
         return Dependencies(row, (*rules, _rule([row], defined_by(node))))
+
+    def _summarize(self, node: Node) -> list[tuple[list[int], list[int]]]:
+        """The main rules among the outputs, by position, with the row last. All of them would double at each use."""
+        known = self.of(node)
+        names = [*node.outputs, known.row]
+        key = list(range(len(node.outputs)))
+        singles = [[at] for at in key]
+        for dropped in reversed(range(len(key))):
+            if known.row in known.closure(names[at] for at in key if at != dropped):
+                key.remove(dropped)
+        closures = ((given, known.closure(names[at] for at in given)) for given in ([], *singles, key))
+        return [(given, [at for at, name in enumerate(names) if name in found]) for given, found in closures]
 
     def _join(self, node: Join) -> Dependencies:
         left = self.of(node.left)

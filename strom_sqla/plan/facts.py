@@ -15,6 +15,7 @@ class Facts:
 
     def __init__(self, statistics: Statistics, values: Sequence[Datum]) -> None:
         self.statistics = statistics
+        self.values = values
         self._prover = DependencyProver(statistics)
         self._estimator = Estimator(statistics, values, self._prover)
 

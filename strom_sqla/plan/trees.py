@@ -7,10 +7,14 @@ from typing import TypeVar
 from strom_sqla.plan.expressions import (
     AnySubquery,
     Column,
+    Constant,
     Exists,
     Expression,
+    InList,
+    Parameter,
     ScalarSubquery,
     map_operands,
+    operands,
     walk,
 )
 from strom_sqla.plan.nodes import (
@@ -37,6 +41,7 @@ from strom_sqla.plan.nodes import (
 )
 
 Subquery = ScalarSubquery | Exists | AnySubquery
+_Leaf = Column | Constant | Parameter
 T = TypeVar("T")
 
 
@@ -129,7 +134,14 @@ def expressions_of(node: Node) -> tuple[Expression, ...]:
 
 
 def subqueries_of(*expressions: Expression) -> list[Subquery]:
-    return [part for expression in expressions for part in walk(expression) if isinstance(part, Subquery)]
+    found = []
+    for expression in expressions:
+        if isinstance(expression, InList):  # Its items may be thousands.
+            found += subqueries_of(expression.operand)
+        elif not isinstance(expression, _Leaf):
+            found += [expression] if isinstance(expression, Subquery) else []
+            found += subqueries_of(*operands(expression))
+    return found
 
 
 def all_nodes(plan: Node) -> Iterator[Node]:

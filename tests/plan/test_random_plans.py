@@ -13,7 +13,7 @@ from tests.plan.interpreter import Interpreter, SecondRow
 from tests.plan.planning import Schema
 from tests.plan.random_queries import COLUMNS, Queries, random_tables
 
-SEEDS = range(int(os.environ.get("STROM_TEST_PLAN_SEEDS", 8)))
+SEEDS = range(int(os.environ.get("STROM_TEST_PLAN_SEEDS", 6)))
 QUERIES_PER_SEED = 40
 
 

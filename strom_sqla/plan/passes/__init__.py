@@ -55,10 +55,10 @@ REWRITES: tuple[Pass, ...] = (
     simplify,
     drop_sorts,
     prune_columns,
-    check_float_sums,
 )
 
 OPTIMIZATIONS: tuple[InformedPass, ...] = (
+    check_float_sums,
     drop_null_checks,
     relax_single_joins,
     *map(_uninformed, (simplify, prune_columns, inline_shared, tighten_outer_joins, push_filters)),
@@ -79,7 +79,7 @@ def rewrite(plan: Node) -> Node:
 
 
 def optimize(plan: Node, facts: Facts) -> Node:
-    """Fits a rewritten plan to the tables' statistics. The result holds only for tables of which they are true."""
+    """Fits a rewritten plan to the tables' statistics. The result holds only for those. May raise Declined."""
     for step in OPTIMIZATIONS:
         plan = step(plan, facts)
     return plan

@@ -1,66 +1,102 @@
-"""Declines a plan that tests two float sums of the same values for equality, unless they are one computation.
+"""Declines a plan that compares two float sums which may well be the same sum, computed twice.
 
 The device adds floats in no fixed order, so the two could differ in their last bits where the database's do not.
+Groupings that `share_aggregates` has made one are safe.
 
-    Filter total = best                                   ->    Declined
-      Join (Aggregate total := sum(x) by k (t), Aggregate best := sum(x) (Filter k = 1 (t)))
+    Filter total = best                                  ->    Declined
+      Join inner
+        Aggregate total := sum(x) by k (t)
+        Aggregate best := sum(x) (Filter k = 1 (t))
 """
 
 from collections.abc import Hashable
 from typing import NamedTuple
 
 from strom_sqla.errors import Declined
-from strom_sqla.plan.expressions import Column, Comparator, Comparison, Expression, columns_of, walk
-from strom_sqla.plan.nodes import Aggregate, FrameReduction, Node, Project, Reduction, Scan, Shared, UnionAll, Window
+from strom_sqla.plan.expressions import Column, Comparator, Comparison, Expression, Parameter, columns_of, walk
+from strom_sqla.plan.facts import Facts
+from strom_sqla.plan.nodes import (
+    Aggregate,
+    Filter,
+    FrameReduction,
+    Node,
+    Project,
+    Reduction,
+    Scan,
+    Shared,
+    UnionAll,
+    Window,
+)
 from strom_sqla.plan.trees import all_nodes, expressions_of, window_operands
 from strom_sqla.plan.types import Kind
 
-_EQUALITIES = set(Comparator) - {Comparator.LESS, Comparator.GREATER}
+_EQUALITIES = (Comparator.EQUAL, Comparator.NOT_EQUAL, Comparator.NOT_DISTINCT)
+
+
+class _Sum(NamedTuple):
+    output: Column
+    rows: Hashable  # alike where the groups are: their keys' stored columns, and the literals of their filters
 
 
 class _Origin(NamedTuple):
     stored: frozenset[Hashable] = frozenset()  # the tables' columns that a value is computed from
-    sums: frozenset[Column] = frozenset()  # the float sums on the way
+    sums: frozenset[_Sum] = frozenset()  # the last float sums on the way
 
 
-def check_float_sums(plan: Node) -> Node:
-    origins: dict[Column, _Origin] = {}
+def check_float_sums(plan: Node, facts: Facts) -> Node:
+    lineage = _Lineage(facts)
+    for node in all_nodes(plan):
+        lineage.record(node)
+        for part in (part for expression in expressions_of(node) for part in walk(expression)):
+            if isinstance(part, Comparison) and part.left.type.kind is Kind.FLOAT:
+                left, right = lineage.of(part.left), lineage.of(part.right)
+                if not (left.sums and right.sums) or left.stored != right.stored or left.sums == right.sums:
+                    continue
+                if part.comparator in _EQUALITIES or {s.rows for s in left.sums} == {s.rows for s in right.sums}:
+                    raise Declined("Two float sums of the same column are compared, and their last bits could differ.")
+    return plan
 
-    def origin(*values: Expression) -> _Origin:
-        parts = [origins.get(column, _Origin()) for column in columns_of(*values)]
+
+class _Lineage:
+    def __init__(self, facts: Facts) -> None:
+        self._facts = facts
+        self._origins: dict[Column, _Origin] = {}
+
+    def of(self, *values: Expression) -> _Origin:
+        parts = [self._origins.get(column, _Origin()) for column in columns_of(*values)]
         return _Origin(frozenset().union(*(p.stored for p in parts)), frozenset().union(*(p.sums for p in parts)))
 
-    def reduced(output: Column, reduction: Reduction, arguments: tuple[Expression, ...]) -> _Origin:
-        below = origin(*arguments)
-        if reduction is Reduction.SUM and output.type.kind is Kind.FLOAT:
-            return _Origin(below.stored, frozenset([output]))
-        return _Origin() if reduction is Reduction.COUNT else below
-
-    for node in all_nodes(plan):
+    def record(self, node: Node) -> None:
+        origins = self._origins
         match node:
             case Scan():
                 for column, position in zip(node.outputs, node.positions, strict=True):
                     origins[column] = _Origin(frozenset([(node.table.identity, position)]))
             case Project():
-                origins.update(zip(node.outputs, map(origin, node.expressions), strict=True))
+                origins.update(zip(node.outputs, map(self.of, node.expressions), strict=True))
             case Shared():
-                origins.update(zip(node.outputs, map(origin, node.input.outputs), strict=True))
+                origins.update(zip(node.outputs, map(self.of, node.input.outputs), strict=True))
             case UnionAll():
-                origins.update(zip(node.outputs, map(origin, *(branch.outputs for branch in node.inputs)), strict=True))
+                origins.update(zip(node.outputs, map(self.of, *(each.outputs for each in node.inputs)), strict=True))
             case Aggregate():
-                origins.update(zip(node.key_outputs, map(origin, node.keys), strict=True))
-                origins.update(
-                    (call.output, reduced(call.output, call.reduction, call.arguments)) for call in node.calls
-                )
-            case Window():
+                origins.update(zip(node.key_outputs, map(self.of, node.keys), strict=True))
                 for call in node.calls:
-                    if isinstance(frame := call.function, FrameReduction):
-                        origins[call.output] = reduced(call.output, frame.reduction, frame.arguments)
+                    self._reduce(node, call.output, call.reduction, call.arguments)
+            case Window():
+                for window_call in node.calls:
+                    if isinstance(frame := window_call.function, FrameReduction):
+                        self._reduce(node, window_call.output, frame.reduction, frame.arguments)
                     else:
-                        origins[call.output] = origin(*window_operands(call))
-        for part in (part for expression in expressions_of(node) for part in walk(expression)):
-            if isinstance(part, Comparison) and part.comparator in _EQUALITIES and part.left.type.kind is Kind.FLOAT:
-                left, right = origin(part.left), origin(part.right)
-                if left.sums and right.sums and left.stored == right.stored and left.sums != right.sums:
-                    raise Declined("Two float sums of the same column are compared, and their last bits could differ.")
-    return plan
+                        origins[window_call.output] = self.of(*window_operands(window_call))
+
+    def _reduce(
+        self, node: Aggregate | Window, output: Column, reduction: Reduction, arguments: tuple[Expression, ...]
+    ) -> None:
+        origin = _Origin() if reduction is Reduction.COUNT else self.of(*arguments)
+        if reduction is Reduction.SUM and output.type.kind is Kind.FLOAT:
+            keys = self.of(*(node.keys if isinstance(node, Aggregate) else node.partition))
+            filters = [each for below in all_nodes(node) if isinstance(below, Filter) for each in below.conditions]
+            parts = (part for expression in (*filters, *arguments) for part in walk(expression))
+            literals = frozenset(self._facts.values[part.index] for part in parts if isinstance(part, Parameter))
+            origin = _Origin(origin.stored, frozenset([_Sum(output, (keys.stored, literals))]))
+        self._origins[output] = origin

@@ -1,0 +1,80 @@
+"""Queries that the optimizer rewrites, run on the device: the types and errors that random plans leave out."""
+
+import pytest
+
+from tests.database import Failure, assert_declined, assert_same
+
+
+@pytest.fixture(scope="module", params=["duckdb", "postgresql"])
+def tables(request, make_database):
+    with make_database(request.param) as database:
+        database.run(
+            "CREATE TABLE t (id int, k int, s varchar, x float8, d decimal(9,2), doc json)",
+            "INSERT INTO t VALUES (1, 1, 'a', 0.1, 1.50, '1'), (2, 1, 'b', 0.1, 2.25, '2'),"
+            " (3, 1, NULL, 0.1, NULL, '3'),"
+            " (4, 2, 'a', 1e9 + 1, 4.00, '4'), (5, 2, 'c', 1e9 + 3, 0.00, '5'), (6, NULL, 'c', NULL, 7.75, '6')",
+            "CREATE TABLE u (k int, s varchar, w int)",
+            "INSERT INTO u VALUES (1, 'a', 0), (1, NULL, 5), (2, 'c', 2), (9, 'z', 0), (NULL, 'b', 3)",
+        )
+        yield database
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT k, var_samp(x), var_pop(x), count(*) FROM t GROUP BY k",
+        "SELECT k, percentile_cont(0.4) WITHIN GROUP (ORDER BY x), percentile_disc(0.5) WITHIN GROUP (ORDER BY s)"
+        " FROM t GROUP BY ROLLUP (k)",
+        "SELECT s, k, sum(d), count(d), min(x) FROM t GROUP BY CUBE (s, k)",
+        "SELECT s, count(*), count(DISTINCT k) FROM t WHERE id > 9 GROUP BY GROUPING SETS ((s), (), ())",
+        "SELECT t.s, d, u.s FROM t FULL JOIN u ON t.s = u.s AND w > 0",
+        "SELECT id, s NOT IN (SELECT s FROM u WHERE u.k = t.k) FROM t",
+        "SELECT id, (SELECT sum(w * d) FROM u WHERE u.s < t.s) FROM t",
+        "SELECT id FROM t JOIN u ON t.s = u.s WHERE t.k = 2 AND u.k = t.k AND 10 % w = 0",
+        "SELECT k FROM t GROUP BY k HAVING sum(x) = (SELECT max(n) FROM (SELECT sum(x) AS n FROM t GROUP BY k) g)",
+        "SELECT k FROM t GROUP BY k HAVING avg(x) >= (SELECT avg(x) FROM t)",
+        "SELECT id, s, sum(d), count(s) FROM (SELECT * FROM t) whole GROUP BY id, s",
+    ],
+)
+def test_same_rows(tables, sql):
+    rows = assert_same(tables, sql)
+    assert rows
+    assert not isinstance(rows, Failure)
+
+
+def test_equal_values_have_no_variance(tables):
+    assert assert_same(tables, "SELECT var_samp(x) FROM t WHERE k = 1") == [(0.0,)]
+
+
+def test_a_second_row_in_a_branch_not_taken_is_no_error(postgres_database):
+    """DuckDB evaluates the subquery for every row."""
+    postgres_database.run("CREATE TABLE t AS SELECT * FROM (VALUES (1, 5), (1, 6), (2, 7)) v (k, w)")
+    rows = assert_same(postgres_database, "SELECT CASE WHEN k = 2 THEN (SELECT w FROM t u WHERE u.k = t.k) END FROM t")
+    assert (7,) in rows
+
+
+def test_postgresqls_row_not_in_and_numeric_scales(postgres_database):
+    postgres_database.run("CREATE TABLE t AS SELECT * FROM (VALUES (1, 1.0), (2, 1.00), (NULL, 2), (3, NULL)) v (k, n)")
+    rows = assert_same(postgres_database, "SELECT (k, n) NOT IN (SELECT k, n FROM t WHERE k <> 2) FROM t")
+    assert {value for (value,) in rows} == {True, False, None}
+    assert_declined(postgres_database, "SELECT (SELECT max(u.k * t.n) FROM t u) FROM t", "without a fixed scale")
+
+
+def test_a_second_row_raises_the_databases_error(tables):
+    assert isinstance(assert_same(tables, "SELECT (SELECT w FROM u WHERE u.k = t.k) FROM t"), Failure)
+
+
+@pytest.mark.parametrize(
+    ("sql", "reason"),
+    [
+        ("SELECT k FROM t GROUP BY k HAVING sum(x) = (SELECT sum(x) FROM t WHERE k = 2)", "float sums"),
+        (
+            "SELECT k FROM t WHERE id > 1 GROUP BY k"
+            " HAVING sum(x) >= ALL (SELECT sum(x) FROM t WHERE id > 1 GROUP BY k)",
+            "float sums",
+        ),
+        ("SELECT var_pop(DISTINCT x) FROM t", "DISTINCT"),
+    ],
+)
+def test_declined(tables, sql, reason):
+    assert_declined(tables, sql, reason)
