@@ -96,6 +96,15 @@ OUTLINED text print_timestamp(kern_context *cx, long timestamp, bool with_date, 
     return result;
 }
 
+// With leading zeros up to `width`. The number is not negative and has at most 18 digits.
+OUTLINED text print_field(kern_context *cx, long number, long width) {
+    const int count = max(magnitude_digits(int128_of(number)), (int)width);
+    text result;
+    global uchar *out = text_allocate(cx, count, &result);
+    if (out) append_digits(out, number, count);
+    return result;
+}
+
 OUTLINED text print_uuid(kern_context *cx, numeric uuid) {
     text result;
     global uchar *out = text_allocate(cx, 36, &result);

@@ -99,6 +99,13 @@ GROUPS = {
         each("CAST({} AS TEXT)", "big price share wide x far r truth d ts tm u grade"),
         postgresql="CAST(odd AS TEXT); CAST(price / k AS TEXT)",
     ),
+    "formats": Group(
+        "",
+        duckdb="strftime(d, '%Y-%m'); strftime(ts, '%d.%m.%y %H:%M:%S.%f 100%%'); strftime(d, '%a %A, %-d %b %B é');"
+        "strftime('%G-W%V-%u %j %w %-m %-H', ts); strftime(z, '%Y%m%d %H'); dayname(d); monthname(ts)",
+        postgresql="to_char(d, 'YYYY-MM'); to_char(ts, 'DD.MM.YY HH24:MI:SS.US'); to_char(z, 'yyyy/mm/dd hh24');"
+        "to_char(ts, 'Dy Day, FMDD Mon Month FMMonth FMDay FMMM'); to_char(ts, 'IYYY-IW-ID DDD \"Q\"Q')",
+    ),
     "parsing": Group(
         "CAST(whole_text AS INTEGER); CAST(decimal_text AS DECIMAL(14,2)); CAST(float_text AS FLOAT8);"
         "CAST(float_text AS REAL); CAST(truth_text AS BOOLEAN); CAST(CAST(ts AS TEXT) AS TIMESTAMP);"

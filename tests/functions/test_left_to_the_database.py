@@ -49,7 +49,7 @@ def test_domain_errors_are_the_databases_own(samples):
 
 def test_letters_whose_case_depends_on_the_collation(postgres_database):
     postgres_database.run(
-        'CREATE TABLE t (id INTEGER, c TEXT COLLATE "C", icu TEXT COLLATE "en-x-icu", tr TEXT COLLATE "tr-x-icu")',
+        'CREATE TABLE t (id INTEGER, c TEXT, icu TEXT COLLATE "en-x-icu", tr TEXT COLLATE "tr-x-icu")',
         "INSERT INTO t VALUES (1, 'Aé日', 'Éa', 'I'), (2, 'É', 'a', 'i'), (3, 'a', 'ΟΔΟΣ', 'i'), (4, 'a', 'İ', 'i')",
     )
     statement = "SELECT lower(c), lower(icu) FROM t WHERE id = :id"

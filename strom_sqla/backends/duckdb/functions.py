@@ -6,7 +6,7 @@ from strom_sqla.plan.types import Kind
 from strom_sqla.sql.functions import Library, Traits
 
 _SINCE_2_0 = Traits(
-    lacks=frozenset({"#", "div", "date_bin", "overlay"}),
+    lacks=frozenset({"#", "div", "date_bin", "overlay", "to_char"}),
     aliases={
         "@": "abs",
         "^": "power",

@@ -9,7 +9,7 @@ _SINCE_14 = Traits(
     lacks=SHORTHAND_NAMES
     | INTERVAL_MAKERS
     | {"%", "//", "xor", "log2", "isnan", "isinf", "isfinite", "ends_with", "contains"}
-    | {"time_bucket", "date_diff", "last_day"},
+    | {"time_bucket", "date_diff", "last_day", "strftime", "dayname", "monthname"},
     aliases={
         "@": "abs",
         "^": "power",

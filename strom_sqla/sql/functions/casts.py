@@ -3,6 +3,7 @@
 import itertools
 import math
 import struct
+from collections.abc import Sequence
 from dataclasses import replace
 
 from strom_sqla.errors import Declined
@@ -79,8 +80,9 @@ def _to_float_by_parts(value: Expression, target: SqlType) -> Expression:
     return device("numeric_functions", name, target, value, double(10**scale), flag(largest >= 10**18))
 
 
-def _labels(enum: SqlType) -> Constant:
-    labels = [label.encode() for label in enum.labels]
+def label_table(names: Sequence[str]) -> Constant:
+    """For `text_label`."""
+    labels = [name.encode() for name in names]
     offsets = itertools.accumulate(map(len, labels), initial=4 * (len(labels) + 1))
     return Constant(struct.pack(f"<{len(labels) + 1}i", *offsets) + b"".join(labels), BYTES)
 
@@ -124,7 +126,7 @@ def _print(site: Site, value: Expression, result: SqlType) -> Expression | None:
         case Kind.UUID:
             return printed("uuid", value)
         case Kind.ENUM if source.labels:
-            return device("text", "text_label", result, _labels(source), value)
+            return device("text", "text_label", result, label_table(source.labels), value)
         case _:
             return None
 
@@ -147,6 +149,6 @@ def _parse(site: Site, text: Expression, target: SqlType) -> Expression | None:
         case Kind.TIMESTAMPTZ:
             return session_zone(site).from_local(device("parsing", "parse_timestamp", TIMESTAMP, text, can_fail=True))
         case Kind.ENUM if target.labels:
-            return device("text", "text_label_index", target, _labels(target), text, can_fail=True)
+            return device("text", "text_label_index", target, label_table(target.labels), text, can_fail=True)
         case _:
             return None

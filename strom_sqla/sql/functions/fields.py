@@ -91,7 +91,7 @@ def _time_part(value: Expression) -> Expression:
             return device("time", "timestamp_time", INT8, Cast(value, TIMESTAMP), bounds=(0, DAY_MICROSECONDS - 1))
 
 
-def _whole_field(site: Site, field: str, value: Expression) -> Expression:
+def whole_field(site: Site, field: str, value: Expression) -> Expression:
     kind = value.type.kind
     if field in MICROSECONDS:
         time = _time_part(value)
@@ -149,10 +149,10 @@ def _field(site: Site, field: str, value: Expression) -> Expression:
         site.decline("is not supported for this field")
     value = on_local_clock(site, value)
     if not site.traits.fractional_fields:
-        return _whole_field(site, field, value)
+        return whole_field(site, field, value)
     if not _PLACES.get(field):
-        return Cast(_whole_field(site, field, value), decimal(18, 0) if is_exact else FLOAT8)
-    count = _whole_field(site, "microsecond", value)
+        return Cast(whole_field(site, field, value), decimal(18, 0) if is_exact else FLOAT8)
+    count = whole_field(site, "microsecond", value)
     if is_exact:
         return _with_places(count, _PLACES[field])
     seconds, fraction = (Cast(calculate(count, symbol, SECOND), FLOAT8) for symbol in "/%")

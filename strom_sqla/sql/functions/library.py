@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from strom_sqla.plan.expressions import Expression
 from strom_sqla.plan.types import Kind, SqlType
 from strom_sqla.sql.call_site import CallSite
-from strom_sqla.sql.functions import casts, fields, math, numbers, patterns, periods, text, time_arithmetic
+from strom_sqla.sql.functions import casts, fields, formats, math, numbers, patterns, periods, text, time_arithmetic
 from strom_sqla.sql.functions.records import Function, Signature, Site, holds
 from strom_sqla.sql.functions.traits import Traits
 
@@ -14,7 +14,7 @@ TABLE: Mapping[str, tuple[Function, ...]] = {
     "Numbers": numbers.RECORDS,
     "Mathematics": math.RECORDS,
     "Text": text.RECORDS + patterns.RECORDS,
-    "Dates and times": time_arithmetic.RECORDS + fields.RECORDS + periods.RECORDS,
+    "Dates and times": time_arithmetic.RECORDS + fields.RECORDS + periods.RECORDS + formats.RECORDS,
 }
 _BY_NAME = {name: record for records in TABLE.values() for record in records for name in record.names}
 

@@ -108,7 +108,9 @@ def _round_integer(site: Site, value: Expression, digits: Expression | None = No
     if not site.traits.bounded_decimals or site.name in ("floor", "ceil"):
         return site.typing.coerce(value, FLOAT8)
     count = 0 if digits is None else site.pinned(digits, "number of digits")
-    if count < 0 and (value.type.unsigned or count < -18):
+    if value.type.unsigned:
+        site.decline()
+    if count < -18:
         site.decline("rounds to too few digits")
     return value if count >= 0 else _round_to(site, value, count, value.type)
 
@@ -145,6 +147,8 @@ def _float_division(site: Site, left: Expression, right: Expression) -> Expressi
 
 def _extreme(site: Site, *arguments: Expression) -> Expression:
     values, result = site.typing.unify(arguments)
+    if result.kind is Kind.INTERVAL:  # DuckDB orders them here otherwise than in a comparison
+        site.decline()
     if len(values) * sum(1 for value in values for _ in walk(value)) > MAX_EXTREME_SIZE:
         site.decline("is too large")
     comparator = Comparator.GREATER_EQUAL if site.name == "greatest" else Comparator.LESS_EQUAL
@@ -217,7 +221,9 @@ RECORDS = (
         ),
     ),
     function(
-        "greatest least", "The extreme of the arguments that are not NULL.", takes(ANY, to=_extreme, repeats=True)
+        "greatest least",
+        "The extreme of the arguments that are not NULL. Not for intervals.",
+        takes(ANY, to=_extreme, repeats=True),
     ),
     function("& | # xor", "Bitwise and, or and exclusive or.", takes(INT8, INT8, to=_bitwise)),
     function("~", "Bitwise not.", takes(INT8, to=_complement)),
