@@ -220,7 +220,7 @@ def test_an_aborted_transaction_keeps_failing(connect_duckdb, name):
 
 def test_no_stale_answer_beside_a_busy_writer(connect_duckdb, name):
     client, writer = connect_duckdb(name), connect_duckdb(name)
-    client.run(CREATE)
+    client.run(f"{CREATE}; SET checkpoint_threshold = '1KB'")
     stop = threading.Event()
 
     def write():

@@ -18,9 +18,9 @@ def samples(request, make_database):
             "CREATE TABLE t (id int, r real, n numeric(9, 2), i interval, z timestamptz, u uuid, b bytea, c char(3), "
             "g grade)",
             """INSERT INTO t VALUES
-            (1, 0.1, 1.5, '14 months -3 days 2 seconds', '2023-10-29 01:30+00',
+            (1, 0.1, 1.5, '14 months -3 days 2 seconds', '2023-10-29 01:30:00+00',
              'f47ac10b-58cc-4372-a567-0e02b2c3d479', 'ab', 'a', 'high'),
-            (2, 16777216, 0, '-25 months 30 hours', '1890-01-01 00:00+00', NULL, '', '', 'low'),
+            (2, 16777216, 0, '-25 months 30 hours', '1890-01-01 00:00:00+00', NULL, '', '', 'low'),
             (3, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL)""",
         )
         yield database
