@@ -101,4 +101,5 @@ class PostgresServer:
         )
         if done.returncode:
             log = self.folder / "log"
-            raise RuntimeError(f"{program} failed:\n{done.stdout}{done.stderr}{log.read_text() if log.exists() else ''}")
+            logged = log.read_text() if log.exists() else ""
+            raise RuntimeError(f"{program} failed:\n{done.stdout}{done.stderr}{logged}")
