@@ -19,10 +19,12 @@ from strom_sqla.plan.expressions import (
     Not,
     Operator,
     Or,
+    operands,
 )
 from strom_sqla.plan.nodes import Reduction
-from strom_sqla.plan.types import BOOL, FLOAT4, FLOAT8, INT4, INT8, INT16, NUMERIC, Kind, SqlType, decimal
-from strom_sqla.sql.conversions import is_null
+from strom_sqla.plan.types import BOOL, FLOAT4, FLOAT8, INT4, INT8, INT16, INTERVAL, NUMERIC, Kind, SqlType, decimal
+from strom_sqla.sql import interval_aggregates as intervals
+from strom_sqla.sql.conversions import as_decimal, is_null
 from strom_sqla.sql.operators import Operators, choose, integer
 
 _PLAIN = {reduction.value: reduction for reduction in (Reduction.BIT_AND, Reduction.BIT_OR, Reduction.BIT_XOR)}
@@ -52,6 +54,11 @@ def _float(operator: Operator, left: Expression, right: Expression) -> Expressio
 
 def _exact(operator: Operator, left: Expression, right: Expression) -> Expression:
     return Arithmetic(operator, left, right, NUMERIC)
+
+
+def _is_small(exact: SqlType) -> bool:
+    """Whether a double tells all its values apart. Their squares then have exact sums, which take only one pass."""
+    return (as_decimal(exact).precision or 38) <= 15
 
 
 def _is_zero(value: Expression) -> Expression:
@@ -89,8 +96,10 @@ class AggregateBuilder:
                 return self._sum(Cast(value, INT4) if value.type == BOOL else value)
             case [value] if name == "avg" and value.type.is_number:
                 return self._average(value)
-            case [value] if name in _VARIANCES and value.type.is_number:
-                if rules.exact_statistics and value.type.is_exact_number:
+            case [value] if name in ("sum", "avg") and value.type == INTERVAL and not self.distinct:
+                return self._of_intervals(value)
+            case [value] if name in _VARIANCES and value.type.is_number and not self.distinct:
+                if value.type.is_exact_number and (rules.exact_statistics or _is_small(value.type)):
                     return self._exact_variance(value)
                 return self._variance(self.operators.cast(value, FLOAT8))
             case [y, x] if name in _OF_PAIRS and x.type.is_number and y.type.is_number and not self.distinct:
@@ -108,9 +117,18 @@ class AggregateBuilder:
     def _reduce(self, reduction: Reduction, result: SqlType, *arguments: Expression) -> Expression:
         if self.condition is not None:
             filtered = len(arguments) if reduction is Reduction.CO_MOMENT else 1
-            arguments = (*(choose(self.condition, value) for value in arguments[:filtered]), *arguments[filtered:])
+            arguments = (
+                *(self._filtered(value, self.condition) for value in arguments[:filtered]),
+                *arguments[filtered:],
+            )
         distinct = self.distinct and reduction not in (Reduction.MIN, Reduction.MAX)
         return self.reducer.reduce(reduction, arguments, result, distinct)
+
+    def _filtered(self, value: Expression, condition: Expression) -> Expression:
+        if self.operators.rules.aggregates.filter_guards_faults or not operands(value):
+            return choose(condition, value)
+        null = Constant(None, value.type)
+        return Case(((IsNull(value), null), (condition, value)), null, value.type)
 
     def _count(self, value: Expression) -> Expression:
         if self.operators.is_literal(value) and not is_null(value) and not self.distinct and self.condition is None:
@@ -130,6 +148,14 @@ class AggregateBuilder:
             return _exact(Operator.DIVIDE, self._sum(value), self._count(value))
         return self.operators.call("$average", self._sum(value), self._count(value))
 
+    def _of_intervals(self, value: Expression) -> Expression:
+        sums = intervals.part_sums(value, lambda part: self._reduce(Reduction.SUM, INT8, part))
+        if self.name == "sum":
+            return intervals.from_parts(sums)
+        if self.operators.rules.aggregates.averages_interval_parts:
+            return intervals.average_by_parts(sums, self._count(value))
+        return self.operators.call("/", intervals.from_parts(sums), Cast(self._count(value), FLOAT8))
+
     def _degrees_of_freedom(self, count: Expression) -> Expression:
         """NULL where there are none."""
         least = int(self.name.endswith("samp"))
@@ -137,15 +163,16 @@ class AggregateBuilder:
         return choose(enough, Arithmetic(Operator.SUBTRACT, count, integer(least), INT8))
 
     def _exact_variance(self, value: Expression) -> Expression:
-        if self.distinct:  # x and -x have the same square
-            self._decline(value)
         count, total = self._count(value), self._sum(value)
         squares = self._reduce(Reduction.SUM, NUMERIC, _exact(Operator.MULTIPLY, value, value))
         spread = _exact(
             Operator.SUBTRACT, _exact(Operator.MULTIPLY, count, squares), _exact(Operator.MULTIPLY, total, total)
         )
         freedom = self._degrees_of_freedom(count)
-        result = _exact(Operator.DIVIDE, spread, _exact(Operator.MULTIPLY, count, freedom))
+        divisor = _exact(Operator.MULTIPLY, count, freedom)
+        if not self.operators.rules.aggregates.exact_statistics:
+            return self._root_if_deviation(_float(Operator.DIVIDE, spread, divisor))
+        result = _exact(Operator.DIVIDE, spread, divisor)
         if self.name.startswith("stddev"):
             result = self.operators.call("$deviation", result)
         no_spread = Comparison(Comparator.EQUAL, spread, integer(0))
@@ -158,9 +185,10 @@ class AggregateBuilder:
         return _float(Operator.ADD, moment, Cast(_float(Operator.SUBTRACT, moment, moment), INT4))
 
     def _variance(self, value: Expression) -> Expression:
-        if self.distinct:
-            self._decline(value)
-        result = _float(Operator.DIVIDE, self._moment(value, value), self._degrees_of_freedom(self._count(value)))
+        freedom = self._degrees_of_freedom(self._count(value))
+        return self._root_if_deviation(_float(Operator.DIVIDE, self._moment(value, value), freedom))
+
+    def _root_if_deviation(self, result: Expression) -> Expression:
         return self.operators.call("sqrt", result) if self.name.startswith("stddev") else result
 
     def _of_pairs(self, y: Expression, x: Expression) -> Expression:
@@ -205,7 +233,7 @@ class AggregateBuilder:
             return self._reduce(Reduction.PERCENTILE_DISCRETE, value.type, value, half)
         if value.type.kind is not Kind.NUMERIC:
             return self._interpolated(value, half)
-        if (value.type.precision or 38) > 15:  # The database goes through a double.
+        if not _is_small(value.type):  # The database goes through a double.
             self._decline(value)
         low, high = self._neighbours(value, half)
         scale = value.type.scale or 0
@@ -218,7 +246,7 @@ class AggregateBuilder:
             excess = Arithmetic(Operator.MODULO, exact, Constant(1, decimal(max(scale, 1), scale)), wide)
             return Cast(Arithmetic(Operator.SUBTRACT, exact, excess, wide), value.type)
 
-        if self.operators.rules.aggregates.median_truncates_step:
+        if self.operators.rules.aggregates.interpolates_by_step:
             return Arithmetic(Operator.ADD, low, truncated_half(Operator.SUBTRACT), value.type)
         return truncated_half(Operator.ADD)
 
@@ -255,8 +283,11 @@ class AggregateBuilder:
         last = Arithmetic(Operator.SUBTRACT, self._count(value), integer(1), INT8)
         position = _float(Operator.MULTIPLY, share, last)
         weight = _float(Operator.SUBTRACT, position, self.operators.call("floor", position))
+        rules = self.operators.rules.aggregates
+        keeps_single = value.type == FLOAT4 and rules.percentiles_keep_type
         gap = _float(Operator.SUBTRACT, high, low)
+        if keeps_single and rules.interpolates_by_step:
+            gap = Cast(gap, FLOAT4)
         finite_gap = _float(Operator.ADD, gap, Cast(_float(Operator.SUBTRACT, gap, gap), INT4))
         result = choose(_is_zero(weight), low, _float(Operator.ADD, low, _float(Operator.MULTIPLY, weight, finite_gap)))
-        keeps_single = value.type == FLOAT4 and self.operators.rules.aggregates.percentiles_keep_type
         return Cast(result, FLOAT4) if keeps_single else result

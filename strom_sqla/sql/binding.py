@@ -3,12 +3,12 @@
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass
 
-from strom_sqla.errors import Declined
+from strom_sqla.errors import Declined, Unsupported
 from strom_sqla.plan.nodes import Node
 from strom_sqla.plan.types import Datum
 from strom_sqla.sql import syntax
 from strom_sqla.sql.catalog import Catalog
-from strom_sqla.sql.literals import Form
+from strom_sqla.sql.joins import bind_source
 from strom_sqla.sql.operators import Operators
 from strom_sqla.sql.parameters import Parameters, Recipe
 from strom_sqla.sql.parser import parse
@@ -24,7 +24,7 @@ class BoundStatement:
     _recipe: Recipe
 
     def fits(self, statement: Statement) -> bool:
-        """Whether a statement of the same shape has this plan, and the same names for its columns."""
+        """Whether a statement of the same shape has this plan."""
         return self._recipe.fits(statement.literals)
 
     def values(self, statement: Statement) -> tuple[Datum, ...]:
@@ -32,7 +32,7 @@ class BoundStatement:
         return self._recipe.values(statement.literals)
 
 
-class Unbindable(Declined):
+class Unbindable(Unsupported):
     def __init__(self, reasons: tuple[str, ...], recipe: Recipe, reads_tables: bool) -> None:
         super().__init__(*reasons)
         self.reads_tables = reads_tables
@@ -64,6 +64,19 @@ def bind(statement: Statement, catalog: Catalog, rules: Rules) -> BoundStatement
     raise Unbindable(reasons, parameters.recipe, _reads_tables(query, statement))
 
 
+def source_fields(statement: Statement, catalog: Catalog, rules: Rules) -> tuple[Field, ...]:
+    """The columns that the FROM of a single SELECT offers. Raises Declined."""
+    query = parse(statement, rules)
+    if not isinstance(query.body, syntax.Select) or query.body.source is None:
+        raise Declined("The statement has no FROM.")
+    binder = QueryBinder(catalog, Operators(rules, Parameters(statement.literals), catalog), ())
+    environment = binder.with_common_tables(query.common_tables, Environment(binder, statement.literals))
+    try:
+        return bind_source(query.body.source, environment).fields
+    except RecursionError:
+        raise Declined("The statement is nested too deeply.") from None
+
+
 def _plan(
     query: syntax.Query, statement: Statement, catalog: Catalog, operators: Operators, inlined: Collection[Hashable]
 ) -> tuple[Node, set[Hashable]]:
@@ -72,10 +85,6 @@ def _plan(
     relation = binder.query(query, environment)
     if not each(Field.readable, relation.fields):
         raise Declined("A SELECT without outputs is not supported.")
-    for field in relation.fields:
-        for slot in field.naming_slots:
-            if statement.literals[slot].form in (Form.WRITTEN, Form.EXPONENT):
-                environment.pinned(syntax.Slot(slot))
     return projected(relation, binder).node, {key for key, uses in binder.uses.items() if uses == 1}
 
 

@@ -20,6 +20,7 @@ class Typing(Protocol):
     """
 
     rules: Rules
+    has_met_collate: bool  # A written COLLATE "C" gives the same type as a default collation that sorts by bytes.
 
     def can_coerce(self, value: Expression, target: SqlType) -> bool: ...
 

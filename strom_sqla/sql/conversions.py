@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from decimal import Decimal
 from fractions import Fraction
 from typing import Any, TypeVar
 
@@ -38,7 +39,7 @@ def holds(wide: SqlType, narrow: SqlType) -> bool:
     """Whether every value of one exact type is within the range of another."""
     if wide.kind is Kind.NUMERIC and wide.precision is None:
         return True
-    wide_unit, narrow_unit = 10 ** (wide.scale or 0), 10 ** (narrow.scale or 0)
+    wide_unit, narrow_unit = (int(10 ** (exact.scale or 0)) for exact in (wide, narrow))
     (low, high), (least, greatest) = wide.limits(), narrow.limits()
     return low * narrow_unit <= least * wide_unit and greatest * wide_unit <= high * narrow_unit
 
@@ -103,6 +104,8 @@ class Conversions:
         target = value.type
         if written and value.type in (types.INT4, types.INT8, self.rules.numbers.huge_literal_type):
             target = self._written_type(self.rely(value, _negated_class))
+            if (value.type, target) == (types.INT8, types.INT4):
+                target = self.rules.numbers.least_int4_literal_type
         if target.kind is Kind.FLOAT:
             return self.derive(target, lambda number: -number, value)
         result = self.derive(target, lambda number: text_values.checked(-number, target), value)
@@ -234,9 +237,9 @@ class Conversions:
         small = target.bits == 64 and (source.precision or 38) <= _EXACT_FLOAT_DIGITS
         if not (self.rules.numbers.rounds_to_nearest_float or small or 0 < source.bits <= 64):
             return self.library_cast(value, target)
-        if self.is_literal(value) and target.bits == 64:
-            unit = 10 ** (source.scale or 0)
-            return self.derive(target, lambda digits: digits / unit, value)
+        if self.is_literal(value):
+            exponent = -(source.scale or 0)
+            return self.derive(target, lambda n: text_values.nearest_float(Decimal(f"{n}e{exponent}"), target), value)
         return Cast(value, target)
 
     def unify(self, values: Sequence[Expression]) -> tuple[list[Expression], SqlType]:

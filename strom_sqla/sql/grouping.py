@@ -5,12 +5,13 @@ from itertools import chain, combinations, product
 
 from strom_sqla.errors import Declined
 from strom_sqla.plan.expressions import Case, Column, Comparator, Comparison, Constant, Expression, map_operands, walk
-from strom_sqla.plan.nodes import Aggregate, AggregateCall, GroupingSets, Node, Reduction
+from strom_sqla.plan.nodes import Aggregate, AggregateCall, GroupingSets, Landmark, Node, Reduction, SortKey
 from strom_sqla.plan.types import INT4, INT8, SqlType
 from strom_sqla.sql import syntax
 from strom_sqla.sql.limits import MAX_GROUPING_SETS
 from strom_sqla.sql.parameters import Matcher
 from strom_sqla.sql.scope import Binder, Relation, each
+from strom_sqla.sql.windows import Windows
 
 Sets = list[tuple[int, ...]]
 
@@ -26,6 +27,7 @@ class Grouping:
         self._sets: Sets = [()]
         self._set_number = binder.column(INT4)
         self._calls: list[AggregateCall] = []
+        self._numberings = Windows(binder)
         self._known_calls: Matcher[Column] = Matcher(self._parameters)
 
     def group_by(self, elements: Sequence[syntax.Scalar], bind_key: Callable[[syntax.Scalar], Expression]) -> None:
@@ -94,6 +96,11 @@ class Grouping:
             self._calls.append(AggregateCall(output, reduction, arguments, distinct))
         return output
 
+    def number_of(self, values: Sequence[Expression]) -> Expression:
+        """A number that input rows share when they agree on the values. It stands for a row value in DISTINCT."""
+        keys = [SortKey(self._binder.operators.settle(value)) for value in values]
+        return self._numberings.rows((), keys).call(Landmark.PEER_GROUP)
+
     def reads_input(self, values: Sequence[Expression]) -> bool:
         return any(part in self._inputs for value in values for part in walk(value) if isinstance(part, Column))
 
@@ -118,7 +125,7 @@ class Grouping:
         calls = self._calls
         if not self._keys and not calls:
             calls = [AggregateCall(self._binder.column(INT8), Reduction.COUNT, ())]
-        aggregate = Aggregate(source, tuple(self._key_outputs), tuple(self._keys), tuple(calls))
+        aggregate = Aggregate(self._numberings.node(source), tuple(self._key_outputs), tuple(self._keys), tuple(calls))
         return GroupingSets(aggregate, tuple(self._sets), self._set_number) if len(self._sets) > 1 else aggregate
 
 

@@ -7,4 +7,4 @@ MAX_JOINS = 64  # in one FROM clause
 MAX_QUERIES = 500  # SELECTs, with those of views
 MAX_TERMS = 200_000  # in one expression, where BETWEEN, NULLIF and aliases repeat their operands
 MAX_GROUPING_SETS = 256
-MAX_VALUES_ROWS = 1_000
+MAX_ROWS = 1_000  # in VALUES, and in an IN list of row values

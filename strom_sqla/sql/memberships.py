@@ -11,6 +11,7 @@ from strom_sqla.plan import types
 from strom_sqla.plan.expressions import AnySubquery, Comparator, Expression, Not
 from strom_sqla.sql import predicates, syntax
 from strom_sqla.sql.conversions import is_null, is_untyped
+from strom_sqla.sql.limits import MAX_ROWS
 from strom_sqla.sql.literals import Form, Literal
 from strom_sqla.sql.operators import all_of, any_of
 from strom_sqla.sql.parameters import Literals
@@ -38,6 +39,8 @@ def bind_in(binder: ScalarBinder, node: syntax.In, only_truth: bool) -> Expressi
             raise Declined("A row value IN a subquery is supported only as a plain condition.")
         return _any_row(binder, Comparator.EQUAL, left, node.items.query)
     if isinstance(node.items, syntax.Row) and len(left) > 1:
+        if len(node.items.items) > MAX_ROWS:
+            raise Declined(f"An IN list has more than {MAX_ROWS:,} row values.")
         rows = each(binder.bind_row, node.items.items)
         return any_of([predicates.compare_rows(operators, Comparator.EQUAL, left, row, as_values) for row in rows])
     if isinstance(node.items, syntax.Row):

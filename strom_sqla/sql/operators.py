@@ -54,6 +54,7 @@ class Operators(Conversions):
 
     def __init__(self, rules: Rules, parameters: Parameters, catalog: Catalog) -> None:
         super().__init__(rules, parameters)
+        self.has_met_collate = False
         self._catalog = catalog
 
     def ask(self, sql: str) -> Sequence[tuple[Any, ...]]:

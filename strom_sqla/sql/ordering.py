@@ -16,8 +16,12 @@ from strom_sqla.sql.scope import Binder, Environment, Field, Relation, each
 from strom_sqla.sql.windows import SortedRows
 
 
+def is_descending(ordering: syntax.Ordering, rules: Rules) -> bool:
+    return rules.descending_by_default if ordering.descending is None else ordering.descending
+
+
 def sort_key(value: Expression, ordering: syntax.Ordering, rules: Rules) -> SortKey:
-    descending = rules.descending_by_default if ordering.descending is None else ordering.descending
+    descending = is_descending(ordering, rules)
     nulls_first = rules.nulls_first[descending] if ordering.nulls_first is None else ordering.nulls_first
     return SortKey(value, descending, nulls_first)
 
@@ -117,7 +121,7 @@ def row_counts(query: syntax.Query, environment: Environment) -> list[int | None
 
     def count(node: syntax.Scalar | None) -> int | None:
         if node is None or node == syntax.Keyword(True):
-            return node and 1
+            return None if node is None else 1
         value = ScalarBinder(environment).bind(node)
         if not operators.is_literal(value):
             raise Declined("A LIMIT or OFFSET that is not a literal is not supported.")

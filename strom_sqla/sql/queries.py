@@ -49,7 +49,7 @@ class QueryBinder:
         self._queries += 1
         if self._queries > MAX_QUERIES:
             raise Declined(f"The statement, with its views, has more than {MAX_QUERIES} queries.")
-        environment = self._with_common_tables(query.common_tables, environment)
+        environment = self.with_common_tables(query.common_tables, environment)
         relations: list[Relation] = []
         counts: list[int | None] = []
 
@@ -80,7 +80,7 @@ class QueryBinder:
         keys = ordering.sort_keys(query, relation.fields, bind_key, self.operators.rules)
         return ordering.ordered(relation, keys, self)
 
-    def _with_common_tables(self, tables: tuple[syntax.CommonTable, ...], environment: Environment) -> Environment:
+    def with_common_tables(self, tables: tuple[syntax.CommonTable, ...], environment: Environment) -> Environment:
         def refuse() -> Relation:
             raise Declined("A recursive common table expression is not supported.")
 
@@ -148,8 +148,6 @@ class QueryBinder:
 
 def _token_text(token: str | syntax.Slot, environment: Environment) -> str:
     if isinstance(token, str):
-        if token == "(":
-            raise Declined("A table function with computed arguments is not supported.")
         return token
     value = environment.pinned(token)
     if isinstance(value, str) and environment.literals[token.index].form is not Form.UNREADABLE:

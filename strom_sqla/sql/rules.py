@@ -41,7 +41,8 @@ class AggregateRules:
     undefined_ratio_is_nan: bool  # a correlation or slope without variance; otherwise it is NULL
     pair_count_type: SqlType
     percentiles_keep_type: bool  # of a numeric or a float4; a numeric fraction is also taken exactly
-    median_truncates_step: bool  # of numerics: the step up from the lower value, as against the result
+    interpolates_by_step: bool  # a percentile's step up from the lower value is first rounded to the values' type
+    averages_interval_parts: bool  # as against dividing their sum
     grouping_type: SqlType
     bucket_type: SqlType  # of ntile
     lag_default_widens: bool  # as against being cast to the value's type

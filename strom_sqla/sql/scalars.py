@@ -100,10 +100,13 @@ class ScalarBinder:
                 return self.operators.cast(self.bind(operand), self.named_type(target))
             case syntax.IntervalOf(amount, unit):
                 return self._interval(self.bind(amount), unit)
+            case syntax.Collate() if (opaque := self._opaque_text(node)) is not None:
+                return opaque
             case syntax.Collate(operand, collation):
                 text = self.operators.settle(self.bind(operand))
                 if collation not in self.operators.rules.byte_collations or text.type.kind is not Kind.TEXT:
                     raise Declined(f"COLLATE {collation} is not supported.")
+                self.operators.has_met_collate = True
                 return Cast(text, replace(text.type, collation=None))
             case syntax.Case():
                 return self._case(node)
@@ -122,6 +125,15 @@ class ScalarBinder:
                 raise Declined(reason)
         what = {syntax.Row: "A row value", syntax.Array: "An array", syntax.Star: "A star"}[type(node)]
         raise Declined(f"{what} stands where it is not supported.")
+
+    def _opaque_text(self, node: syntax.Collate) -> Expression | None:
+        """`CAST(column AS TEXT) COLLATE "C"` is the one way to read a column that is held as its text."""
+        match node.operand:
+            case syntax.Cast(syntax.Name() as name, target) if target == syntax.TypeName(("text",)):
+                value = self.resolve(name).value
+                if value.type.is_opaque and node.collation == self.operators.rules.fold("C"):
+                    return Cast(value, types.TEXT)
+        return None
 
     def resolve(self, node: syntax.Name) -> Field:
         name = node.parts[-1]

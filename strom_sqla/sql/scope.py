@@ -43,13 +43,12 @@ class Field:
     value: Expression
     table: tuple[str, ...] = ()
     needs_table: bool = False  # a USING column has taken its bare name, and its place in `*`
-    naming_slots: tuple[int, ...] = ()  # the literals that are part of the name which the database gives it
 
     def is_in(self, qualifier: Sequence[str]) -> bool:
         return self.table[-len(qualifier) :] == tuple(qualifier) if qualifier else not self.needs_table
 
     def readable(self) -> Expression:
-        if self.value.type.kind is Kind.UNSUPPORTED:
+        if self.value.type.kind is Kind.UNSUPPORTED or self.value.type.is_opaque:
             raise Declined(f"The column {self.name} has the type {self.value.type}, which is not supported.")
         return self.value
 

@@ -48,7 +48,7 @@ class _SelectBinder:
         is_grouped = select.group is not None or select.having is not None or self._has_aggregate(clauses)
         self._grouping = Grouping(self._binder, source) if is_grouped else None
         self._windows = Windows(self._binder)
-        self._groups = replace(self._rows, special=self._special, lift=self._grouping and self._grouping.lift)
+        self._groups = replace(self._rows, special=self._special, lift=self._lift)
         self._key_item = cache(lambda position: self._output(position, self._rows))
         self._key_positions: set[int] = set()
 
@@ -73,8 +73,7 @@ class _SelectBinder:
 
         def groups() -> None:
             self._group()
-            grouping = self._grouping
-            in_having = replace(self._groups, prefers_alias=grouping and (lambda f: not grouping.is_key(f.value)))
+            in_having = replace(self._groups, prefers_alias=self._is_ungrouped)
             all_steps(
                 outputs,
                 lambda: condition(select.having, in_having, having),
@@ -119,18 +118,16 @@ class _SelectBinder:
     def _output(self, position: int, binder: ScalarBinder) -> Field:
         item = self._items[position]
         if isinstance(item, Field):
-            return Field(item.name, item.value, naming_slots=item.naming_slots)
-        if item.alias in binder.aliases:
-            earlier = list(binder.aliases)[: list(binder.aliases).index(item.alias)]
-            binder = replace(binder, aliases={alias: binder.aliases[alias] for alias in earlier})
+            return Field(item.name, item.value)
+        if item.alias is not None and item.alias in binder.aliases:
+            binder = binder.before_alias(item.alias)
         if isinstance(item.value, syntax.Name):
             found = binder.resolve(item.value)
             return Field(item.alias or found.name, found.value)
-        value = binder.bind(item.value)
-        if item.alias or not self._rules.names_show_literals:
-            return Field(item.alias or name_after_content(item.value), value)
-        slots = [node.index for node in syntax.walk(item.value, enter_queries=True) if isinstance(node, syntax.Slot)]
-        return Field("", value, naming_slots=() if self._environment.in_view else tuple(slots))
+        return Field(self._name(item), binder.bind(item.value))
+
+    def _name(self, item: Item) -> str:
+        return item.alias or (name_after_content(item.value) if self._rules.names_after_content else "")
 
     def _lifted_output(self, position: int) -> Field:
         field = self._key_item(position) if position in self._key_positions else self._output(position, self._groups)
@@ -138,6 +135,9 @@ class _SelectBinder:
 
     def _lift(self, value: Expression) -> Expression:
         return self._grouping.lift(value) if self._grouping else value
+
+    def _is_ungrouped(self, field: Field) -> bool:
+        return self._grouping is not None and not self._grouping.is_key(field.value)
 
     def _over_groups(self, node: Scalar) -> Expression:
         return self._lift(self._groups.bind(node))
@@ -156,11 +156,17 @@ class _SelectBinder:
             if not is_aggregated and columns_of(value := self._key_item(position).readable()):
                 self._key_positions.add(position)
                 self._grouping.add_key(value)
+        if not self._key_positions and not self._has_aggregate(self._select.items):
+            raise Declined("GROUP BY ALL over constants alone is not supported.")
 
     def _key(self, node: Scalar) -> Expression:
         position = ordering.position_named(node, len(self._items), self._environment)
         if isinstance(node, syntax.Name) and len(node.parts) == 1 and not find_field(self._source.fields, node.parts):
-            named = [at for at, item in enumerate(self._items) if isinstance(item, Item) and self._is_named(item, node)]
+            named = [
+                at
+                for at, item in enumerate(self._items)
+                if isinstance(item, Item) and self._name(item) == node.parts[0]
+            ]
             if len(named) > 1:
                 raise Declined(f"The output name {node.parts[0]} is ambiguous.")
             position = named[0] if named else None
@@ -168,10 +174,6 @@ class _SelectBinder:
             return self._rows.bind(node)
         self._key_positions.add(position)
         return self._key_item(position).readable()
-
-    def _is_named(self, item: Item, name: syntax.Name) -> bool:
-        implicit = None if self._rules.names_show_literals else name_after_content(item.value)
-        return (item.alias or implicit) == name.parts[0]
 
     def _special(self, node: Function, binder: ScalarBinder) -> Expression | None:
         if node.over is not None:
@@ -192,12 +194,19 @@ class _SelectBinder:
             if not name.startswith("percentile") or len(node.within_group) > 1:
                 raise Declined(f"WITHIN GROUP after {node.name} is not supported.")
             arguments = (node.within_group[0].value, *arguments)
-            descending = node.within_group[0].descending
-            descending = self._rules.descending_by_default if descending is None else descending
+            descending = ordering.is_descending(node.within_group[0], self._rules)
+        counts_rows = name == "count" and node.distinct and isinstance(reducer, Grouping)
+        match arguments:
+            case (syntax.Row((_, _, *_) as items),) if counts_rows and node.filter is None:
+                arguments = items
+            case _:
+                counts_rows = False
         values = binder.bind_all([*arguments, node.filter or syntax.Keyword(None)])
         if isinstance(reducer, Grouping):
             if columns_of(*values) and not reducer.reads_input(values) and self._environment.outer:
                 raise Declined("An aggregate of an outer query's columns inside a subquery is not supported.")
+            if counts_rows:
+                values[:-1] = [reducer.number_of(values[:-1])]
         else:
             values = [self._lift(value) for value in values]
         operators = self._binder.operators
@@ -216,7 +225,7 @@ class _SelectBinder:
             return ordering.sort_key(operators.settle(bind(by.value)), by, self._rules)
 
         partition = [operators.settle(value) for value in each(bind, spec.partition)]
-        offsets = [bound.offset and bind(bound.offset) for bound in (frame.start, frame.end)]
+        offsets = [None if bound.offset is None else bind(bound.offset) for bound in (frame.start, frame.end)]
         rows = self._windows.framed(partition, each(key, spec.order), frame, offsets)
         if node.name in self._rules.aggregates.names:
             return self._aggregate(node, rows, binder)

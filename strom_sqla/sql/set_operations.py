@@ -8,7 +8,7 @@ from strom_sqla.plan.nodes import Aggregate, AggregateCall, Filter, Landmark, No
 from strom_sqla.plan.types import INT8, SqlType
 from strom_sqla.sql import syntax
 from strom_sqla.sql.conversions import is_null, is_untyped
-from strom_sqla.sql.limits import MAX_VALUES_ROWS
+from strom_sqla.sql.limits import MAX_ROWS
 from strom_sqla.sql.operators import choose, integer
 from strom_sqla.sql.scalars import ScalarBinder
 from strom_sqla.sql.scope import Binder, Environment, Field, Relation, each, with_columns
@@ -31,8 +31,8 @@ def bind_set_operation(operation: syntax.SetOperation, environment: Environment)
 
 def bind_values(values: syntax.Values, environment: Environment) -> Relation:
     binder = environment.binder
-    if len(values.rows) > MAX_VALUES_ROWS:
-        raise Declined(f"VALUES has more than {MAX_VALUES_ROWS:,} rows.")
+    if len(values.rows) > MAX_ROWS:
+        raise Declined(f"VALUES has more than {MAX_ROWS:,} rows.")
     rows = _unified(each(ScalarBinder(environment).bind_all, values.rows), binder)
     number = binder.column(INT8)
 

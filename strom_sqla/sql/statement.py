@@ -13,12 +13,17 @@ _MAX_CACHED_LENGTH = 20_000
 _COMMENT_NESTING = 8
 
 
+class Placeholder(NamedTuple):
+    key: int | str  # in the statement's parameters
+
+
 class Statement(NamedTuple):
     shape: str  # the text without comments, with each literal's class in its place
     is_select: bool  # one statement, and a query
     literals: tuple[Literal, ...] = ()
     pieces: tuple[str, ...] = ()  # the text around the literals; one more than those
     reasons: tuple[str, ...] = ()  # why it cannot be read
+    spellings: tuple[str | Placeholder, ...] = ()  # each literal as the database reads it
 
 
 _NOT_A_SELECT = Statement("", False, reasons=("The statement is not a single SELECT.",))
@@ -75,7 +80,7 @@ def read_statement(text: str, parameters: Any, style: ParameterStyle) -> Stateme
     for slot, (key, label) in placeholders.items():
         filled[slot] = literal = literals.parameter(parameters[key], style)
         codes.append(literal.code + label)
-    return Statement("".join(codes), True, tuple(filled), statement.pieces)
+    return Statement("".join(codes), True, tuple(filled), statement.pieces, (), statement.spellings)
 
 
 def _supplies(parameters: Any, keys: list[int | str], style: ParameterStyle) -> bool:
@@ -100,6 +105,7 @@ def _read(text: str, native: bool, has_parameters: bool) -> tuple[Statement, dic
     percents = has_parameters and not native
     parts = (_NATIVE_TOKENS if native else _PERCENT_TOKENS if percents else _PLAIN_TOKENS).split(text)
     found: list[Literal] = []
+    spellings: list[str | Placeholder] = []
     pieces = [parts[0]]
     placeholders: dict[int, tuple[int | str, str]] = {}
     first_uses: dict[int | str, int] = {}
@@ -109,9 +115,10 @@ def _read(text: str, native: bool, has_parameters: bool) -> tuple[Statement, dic
             if "%" in token.replace("%%", ""):
                 return _declined("A percent sign is neither doubled nor a placeholder."), {}
             token = token.replace("%%", "%")
+        spelling: str | Placeholder = token
         if mark == "'":
             if pieces[-1][-1:] in "eE" and _ESCAPE_PREFIX.search(pieces[-1][-2:]):
-                pieces[-1] = pieces[-1][:-1]
+                pieces[-1], spelling = pieces[-1][:-1], "E" + token
                 found.append(_escaped_string(token[1:-1]))
             else:
                 found.append(literals.string(token[1:-1].replace("''", "'")))
@@ -133,13 +140,15 @@ def _read(text: str, native: bool, has_parameters: bool) -> tuple[Statement, dic
             first_use = first_uses.setdefault(key, len(found))
             placeholders[len(found)] = key, str(key) if native else str(first_use)
             found.append(_PLACEHOLDER)
+            spelling = Placeholder(key)
+        spellings.append(spelling)
         pieces.append(after)
     shape = "".join([piece + literal.code for piece, literal in zip(pieces, found, strict=False)]) + pieces[-1]
     if ";" in shape.strip("; \t\r\n") and _has_several(shape):
         return _NOT_A_SELECT, {}
     if start[1] and _WRITES.search(shape):
         return _NOT_A_SELECT, {}
-    return Statement(shape, True, tuple(found), tuple(pieces)), placeholders
+    return Statement(shape, True, tuple(found), tuple(pieces), (), tuple(spellings)), placeholders
 
 
 _read_cached = lru_cache(maxsize=2048)(_read)

@@ -11,6 +11,7 @@ import uuid
 import zoneinfo
 from decimal import Decimal
 from fractions import Fraction
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from strom_sqla.plan.types import DAY_MICROSECONDS, Datum, Interval, Kind, SqlType
@@ -89,6 +90,7 @@ def from_python(value: Any, sql_type: SqlType) -> Datum:
             return bytes(value)
 
 
+@lru_cache(maxsize=4096)
 def from_text(data: bytes, target: SqlType, time_zone: str) -> Datum:
     text = data.decode()
     match target.kind:
@@ -103,7 +105,7 @@ def from_text(data: bytes, target: SqlType, time_zone: str) -> Datum:
         case Kind.NUMERIC:
             return checked(round_half_away(Fraction(_match(_DECIMAL, text)[0]) * 10 ** (target.scale or 0)), target)
         case Kind.FLOAT:
-            return _float(Decimal(_match(_FLOAT, text)[0]), target)
+            return nearest_float(Decimal(_match(_FLOAT, text)[0]), target)
         case Kind.TIME:
             return _clock(*_match(_TIME, text).groups(""))
         case Kind.DATE | Kind.TIMESTAMP | Kind.TIMESTAMPTZ:
@@ -132,7 +134,7 @@ def round_half_away(value: Fraction) -> int:
     return int(value + (Fraction(1, 2) if value >= 0 else Fraction(-1, 2)))
 
 
-def _float(value: Decimal, target: SqlType) -> float:
+def nearest_float(value: Decimal, target: SqlType) -> float:
     result = float(value)
     if target.bits == 32:
         single: float = struct.unpack("f", struct.pack("f", result))[0]
@@ -180,6 +182,7 @@ def _zone_offset(local: int, time_zone: str) -> int:
     return (offset or datetime.timedelta()) // _MICROSECOND
 
 
+@lru_cache(maxsize=4096)
 def interval_of(amount: Fraction | int, unit: str) -> Interval:
     size = INTERVAL_UNITS[unit].size
     if amount.denominator != 1 and (amount * size.microseconds or Fraction(1, 2)).denominator != 1:

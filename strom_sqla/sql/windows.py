@@ -64,6 +64,7 @@ class SortedRows:
         self.binder = binder
         self.order = tuple(order)
         self._partition = tuple(partition)
+        self._second_pass: SortedRows | None = None
         self._outputs: dict[Landmark | RangeBound | ValueAt | FrameReduction, Column] = {}
 
     def call(self, function: Landmark | RangeBound | ValueAt | FrameReduction, result: SqlType = INT8) -> Column:
@@ -76,7 +77,14 @@ class SortedRows:
 
     def node(self, source: Node) -> Node:
         calls = tuple(WindowCall(output, function) for function, output in self._outputs.items())
-        return Window(source, self._partition, self.order, calls)
+        node = Window(source, self._partition, self.order, calls)
+        return self._second_pass.node(node) if self._second_pass else node
+
+    def total(self, value: Expression) -> Expression:
+        """The partition's sum of a float that may read these rows' calls."""
+        rows = self._second_pass = self._second_pass or SortedRows(self.binder, self._partition, ())
+        start, end = rows.call(Landmark.PARTITION_START), rows.call(Landmark.PARTITION_END)
+        return rows.call(FrameReduction(Reduction.SUM, (value,), start, end), FLOAT8)
 
 
 class Windows:
@@ -237,15 +245,18 @@ class FramedRows:
             if (start, end) != (self.rows.call(Landmark.PARTITION_START), self.rows.call(Landmark.PARTITION_END)):
                 raise Declined("A variance or covariance of floats over less than a partition is not supported.")
             x, y = map(self._centred, arguments)
-            reduction, arguments = Reduction.SUM, (Arithmetic(Operator.MULTIPLY, x, y, FLOAT8),)
+            return self.rows.total(Arithmetic(Operator.MULTIPLY, x, y, FLOAT8))
         return self.rows.call(FrameReduction(reduction, arguments, start, end), result)
 
     def _centred(self, value: Expression) -> Expression:
-        """Measures from the least value first, so that equal values give exactly zero."""
-        above = Arithmetic(Operator.SUBTRACT, value, self.reduce(Reduction.MIN, (value,), FLOAT8, False), FLOAT8)
+        """Exactly zero where all values are equal, which a rounded mean would not give."""
+        least, greatest, total = (
+            self.reduce(reduction, (value,), FLOAT8, False)
+            for reduction in (Reduction.MIN, Reduction.MAX, Reduction.SUM)
+        )
         count = Cast(self.reduce(Reduction.COUNT, (value,), INT8, False), FLOAT8)
-        mean = Arithmetic(Operator.DIVIDE, self.reduce(Reduction.SUM, (above,), FLOAT8, False), count, FLOAT8)
-        return Arithmetic(Operator.SUBTRACT, above, mean, FLOAT8)
+        mean = choose(_less(least, greatest), Arithmetic(Operator.DIVIDE, total, count, FLOAT8), least)
+        return Arithmetic(Operator.SUBTRACT, value, mean, FLOAT8)
 
 
 def _is_not_negative(offset: float | tuple[int, ...]) -> bool:

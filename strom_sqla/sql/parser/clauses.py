@@ -21,6 +21,7 @@ _CLAUSE_NAMES = {
     "with_ties": "WITH TIES",
     "percent": "A LIMIT in percent",
     "exclude": "EXCLUDE in a window frame",
+    "into": "SELECT INTO",
     "pivots": "PIVOT",
 }
 _SET_OPERATORS = {

@@ -4,7 +4,7 @@ from enum import IntEnum
 
 from sqlglot import exp
 from sqlglot.parser import Parser
-from sqlglot.tokens import TokenType
+from sqlglot.tokenizer_core import TokenType
 
 from strom_sqla.errors import Declined
 from strom_sqla.sql import syntax
@@ -43,6 +43,7 @@ _WORDS = {
     **dict.fromkeys(("BETWEEN", "IN", "LIKE", "ILIKE", "SIMILAR"), Level.PATTERN),
     "COLLATE": Level.COLLATE,
 }
+_REREADS = 20  # of each token, on average
 _SYNONYMS = {"==": "=", "!=": "<>", "**": "^", "~~": "like", "~~*": "ilike", "!~~": "not like", "!~~*": "not ilike"}
 
 
@@ -54,6 +55,7 @@ class OperatorParser(Parser):
     """Its subclass supplies the operands."""
 
     _depth = 0
+    _tokens_reread = 0
 
     def operand(self) -> Scalar:
         raise NotImplementedError
@@ -101,6 +103,8 @@ class OperatorParser(Parser):
             return Operation("not", (self.scalar(Level.NOT),))
         if self._match(OPERATOR):
             symbol = self._prev.text
+            if _SYMBOLS.get(symbol, Level.SUM) is not Level.SUM or symbol in _SYNONYMS:
+                self.raise_error("Expected an operand")
             return Operation(symbol, (self.scalar(Level.SIGN if symbol in ("+", "-") else Level.OTHER),))
         return self.operand()
 
@@ -197,6 +201,13 @@ class OperatorParser(Parser):
 
     def _parse_primary(self) -> exp.Expr | None:
         return exp.Var(this=self.operand())
+
+    def _retreat(self, index: int) -> None:
+        """sqlglot tries some forms and backs out, which takes exponential time where they nest."""
+        self._tokens_reread += self._index - index
+        if self._tokens_reread > _REREADS * len(self._tokens):
+            raise Declined("The statement's clauses are nested in a way that takes too long to parse.")
+        super()._retreat(index)
 
     def _is_quoted(self) -> bool:
         return self._curr.token_type is TokenType.IDENTIFIER

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from sqlglot import exp
-from sqlglot.tokens import TokenType
+from sqlglot.tokenizer_core import TokenType
 
 from strom_sqla.sql import syntax
 from strom_sqla.sql.parser.clauses import ClauseReader
@@ -29,6 +29,8 @@ _TRIMS = {"BOTH": "btrim", "LEADING": "ltrim", "TRAILING": "rtrim"}
 
 
 class ScalarParser(OperatorParser):
+    SUPPORTS_TABLE_QUERY = True
+
     def __init__(self, rules: Rules) -> None:
         super().__init__(dialect="postgres")
         self.clauses = ClauseReader(rules)
@@ -42,7 +44,7 @@ class ScalarParser(OperatorParser):
 
     def name(self) -> str:
         token = self._curr
-        if not (self._is_quoted() or token.text[:1].isidentifier() or token.text[:1] > "\x7f"):
+        if not token or not (self._is_quoted() or token.text[:1].isidentifier() or token.text[:1] > "\x7f"):
             self.raise_error("Expected a name")
         self._advance()
         return self._rules.fold(token.text, token.token_type is TokenType.IDENTIFIER)

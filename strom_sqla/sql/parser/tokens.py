@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from sqlglot.tokens import Token, Tokenizer, TokenType
+from sqlglot.tokenizer_core import Token, TokenType
+from sqlglot.tokens import Tokenizer
 
 from strom_sqla.errors import Declined
 from strom_sqla.plan.types import Kind
