@@ -216,4 +216,6 @@ def _interval(text: str) -> Interval:
             raise ValueError
         parts[unit] = part
         position = match.end()
+    if "." in text and "second" in parts and parts.keys() & {"millisecond", "microsecond"}:
+        raise ValueError
     return _checked_interval(*map(sum, zip(*parts.values(), strict=True)))

@@ -89,3 +89,14 @@ def test_each_driver_types_its_parameters(database_by_driver):
         "list": [1, 3],
     }
     assert isinstance(assert_same(database_by_driver, query, parameters), list)
+
+
+def test_duckdb_settings_that_change_a_statement(duckdb_database):
+    duckdb_database.run(*SETUP)
+    query = "SELECT id, s / 2 FROM t ORDER BY k, id"
+    with duckdb_database.engine.connect() as connection:
+        before = assert_same(connection, query)
+        for setting in ("default_order = 'desc'", "default_null_order = 'nulls_first'", "integer_division = true"):
+            connection.exec_driver_sql(f"SET {setting}")
+        connection.commit()
+        assert assert_same(connection, query)[:2] == [(4, None), (6, 0)] != before[:2]
