@@ -5,13 +5,25 @@ SCALE ?= 1
 # Runs a command in the virtual environment, with whatever the scripts installed under .tools.
 RUN := scripts/run
 
-.PHONY: demo test lint device postgres
+.PHONY: demo test test-hostile test-oldest fuzz races lint device postgres
 
 demo: device
 	$(RUN) python -m benchmarks tpch --scale $(SCALE) --data .tools/data $(ARGS)
 
 test: device postgres
 	$(RUN) python -m pytest -n $(JOBS) --dist worksteal $(ARGS)
+
+test-hostile: device postgres
+	STROM_SCHEDULE=gpu $(RUN) python -m pytest --hostile -n $(JOBS) --dist worksteal $(ARGS)
+
+test-oldest: device postgres .tools/oldest/installed
+	$(RUN) .tools/oldest/bin/python -m pytest -n $(JOBS) --dist worksteal $(ARGS)
+
+fuzz: device postgres
+	$(RUN) python -m tests.differential --jobs $(JOBS) $(ARGS)
+
+races: .venv/installed postgres
+	scripts/check-races tests/execution -k gpu $(ARGS)
 
 lint: .venv/installed
 	$(RUN) ruff check
@@ -27,4 +39,9 @@ device postgres: .venv/installed
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
 	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
 	.venv/bin/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]' 'duckdb>=2' 'duckdb-sqlalchemy==1.5.6.4'
+	touch $@
+
+.tools/oldest/installed: pyproject.toml | .venv/installed
+	test -x .tools/oldest/bin/pip || $(PYTHON) -m venv .tools/oldest
+	.tools/oldest/bin/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]' 'duckdb==1.5.*' 'sqlalchemy==2.0.*'
 	touch $@

@@ -8,9 +8,22 @@ import pytest
 pytest.register_assert_rewrite("tests.database")
 
 from strom_sqla import router  # noqa: E402
+from tests import hostile  # noqa: E402
 from tests.database import Database  # noqa: E402
 from tests.postgres_server import PostgresServer  # noqa: E402
 from tests.sales import create_sales  # noqa: E402
+
+
+def pytest_addoption(parser):
+    parser.addoption("--hostile", action="store_true", help="use tiny buffers and chunks, and a constant hash")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def hostile_settings(request):
+    with pytest.MonkeyPatch.context() as patch:
+        if request.config.getoption("--hostile"):
+            hostile.apply(patch)
+        yield
 
 
 @pytest.fixture(scope="session", autouse=True)

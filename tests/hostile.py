@@ -1,8 +1,9 @@
 """Settings that push small data down the paths that otherwise only large or unlucky data takes."""
 
-from strom_sqla.codegen.tuning import Tuning
+from strom_sqla.codegen import tuning
+from strom_sqla.store import chunks
 
-HOSTILE = Tuning(
+HOSTILE = tuning.Tuning(
     least_capacity=1,
     most_initial_capacity=2,
     direct_addressing=False,
@@ -11,3 +12,9 @@ HOSTILE = Tuning(
     rows_per_lookup_entry=0,
     least_lookup_rows=0,
 )
+
+
+def apply(patch):
+    """Puts all of them in force, until the MonkeyPatch is undone."""
+    patch.setattr(tuning, "CURRENT", HOSTILE)
+    patch.setattr(chunks, "CHUNK_ROWS", 97)
