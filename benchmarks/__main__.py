@@ -13,10 +13,10 @@ from pathlib import Path
 import sqlalchemy
 
 import strom_sqla  # noqa: F401
-from benchmarks import databases, range_join, table, tpcds, tpch
+from benchmarks import databases, groups, range_join, table, tpcds, tpch
 from benchmarks.measurement import measure
 
-_WORKLOADS = {"tpch": tpch, "tpcds": tpcds, "range-join": range_join}
+_WORKLOADS = {"tpch": tpch, "tpcds": tpcds, "range-join": range_join, "groups": groups}
 
 
 def _numbers(text: str) -> list[range]:

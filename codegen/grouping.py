@@ -49,15 +49,14 @@ def aggregate(stream: Stream, node: Aggregate, groups: float) -> Stream:
         if value is not None and not fits_a_word(call.reduction, value.form):
             contests.append((call, word := state.word(Merge.MAX, None)))
             finishes[call.output] = _winner(stream, call, word, value.form.nullable or not keys)
-        elif value is not None and call.reduction is Reduction.ANY and keys:
+        elif value is not None and call.reduction is Reduction.ANY:
             kept[call.output] = value
         else:
             if value is not None and call.distinct:
                 if value not in distinct:
                     distinct[value] = _first_time(row, stream, table.slot, value)
                 value = distinct[value]
-            reduction = Reduction.MAX if call.reduction is Reduction.ANY else call.reduction
-            finishes[call.output] = state.reduce(reduction, value, call.output.type)
+            finishes[call.output] = state.reduce(call.reduction, value, call.output.type)
     finishes.update(zip(kept, state.keep(list(kept.values())), strict=True))
 
     buffer = table.complete(kernel, len(state.terms))
@@ -93,6 +92,8 @@ def _prepare(stream: Stream, node: Aggregate) -> tuple[Stream, list[Column], lis
     calls, compared = [], list(keys)
     contested: list[Column] = []
     for call in (*node.calls, *spelled):
+        if call.reduction is Reduction.ANY and not keys:  # which may have no row to take it from
+            call = replace(call, reduction=Reduction.MAX)
         if call.arguments and (call.distinct or not fits_a_word(call.reduction, stream.form(call.arguments[0]))):
             stream, (argument,) = stream.name(call.arguments)
             call = replace(call, arguments=(argument,))

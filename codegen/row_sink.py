@@ -55,7 +55,9 @@ def write_rows(
         words = encode(number, row)
         position = kernel.let("ulong", f"atom_inc(&{kernel.counter(capacity.counter)})", "position")
         if wanted is not None:
-            kernel.code.add(f"if ({position} >= {kernel.word(wanted)}) goto done;")
+            # While the buffer is too small, positions past its end are handed out again after it has grown.
+            enough = kernel.word(wanted)
+            kernel.code.add(f"if ({position} >= {enough} && {enough} <= {kernel.word(capacity)}) goto done;")
         with kernel.code.block(f"if ({position} >= {kernel.word(capacity)})"):
             kernel.suspend()
         buffer = buffer or row_buffer(capacity, len(words))

@@ -17,7 +17,12 @@
 // A fused multiply-add rounds once where the database rounds twice.
 #pragma OPENCL FP_CONTRACT OFF
 
+// Oclgrind cannot run what the inliner leaves behind.
+#ifdef STROM_CHECK_RACES
+#define INLINE static
+#else
 #define INLINE static inline __attribute__((always_inline))
+#endif
 
 // Why a kernel gave up, least grave first. codegen/faults.py has the same list.
 #define FAULT_SCRATCH_FULL 1
