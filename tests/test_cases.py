@@ -9,8 +9,8 @@ from tests.database import Failure, compare
 
 FOLDER = Path(__file__).parent
 CASES = json.loads((FOLDER / "cases.json").read_text())
-# By backend and case, the queries that raise no error and yet go to the database.
-IN_DATABASE = json.loads((FOLDER / "cases_in_database.json").read_text())
+# By backend and case, the route of each query that raises no error and yet is not the device's alone.
+ROUTES = json.loads((FOLDER / "case_routes.json").read_text())
 
 
 @pytest.mark.parametrize(
@@ -18,13 +18,14 @@ IN_DATABASE = json.loads((FOLDER / "cases_in_database.json").read_text())
     [pytest.param(case, backend, id=f"{case['name']}-{backend}") for case in CASES for backend in case["backends"]],
 )
 def test_answers_and_routes(case, backend, make_database):
-    declined = {}
+    routes, reasons = {}, []
     with make_database(backend) as database, database.engine.connect() as connection:
         for statement in case["setup"]:
             connection.exec_driver_sql(statement, execution_options={"no_parameters": True})
         connection.commit()
         for query in case["queries"]:
             outcome, report = compare(connection, query)
-            if report.route == "database" and not isinstance(outcome, Failure):
-                declined[query] = report.reasons
-    assert list(declined) == IN_DATABASE[backend].get(case["name"], []), declined
+            if report.route != "device" and not isinstance(outcome, Failure):
+                routes[query] = report.route
+                reasons += report.reasons
+    assert routes == ROUTES[backend].get(case["name"], {}), reasons
