@@ -12,6 +12,10 @@ class Declined(Exception):
         self.reasons = reasons
 
 
+class Unsupported(Declined):
+    """The statement has a construct that the device lacks, so it may still take a part without that construct."""
+
+
 class NotAcceleratedError(Exception):
     """In mode `strict`, a SELECT over user tables could not use the device."""
 

@@ -21,16 +21,26 @@ the caller's statement can go to the database and meet its own error.
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from strom_sqla.backends.columns import Fetched
 from strom_sqla.plan.catalog import Table
 from strom_sqla.plan.types import SqlType
 from strom_sqla.sql.catalog import Catalog
+from strom_sqla.sql.literals import Literal
+from strom_sqla.sql.rechecks import RowCondition
 from strom_sqla.sql.rules import Rules
 
 Parameters: TypeAlias = Sequence[Any] | Mapping[str, Any] | None
 Columns: TypeAlias = Mapping[Table, Sequence[int]]  # positions in `Table.columns`; none, to learn only the row count
+RowsQuery: TypeAlias = list[str | tuple[str]]  # SQL, with the value of each of its parameters in a tuple
+
+
+class ColumnType(NamedTuple):
+    """In the database's own SQL."""
+
+    name: str
+    collation: str | None = None
 
 
 class TransactionLost(Exception):
@@ -76,6 +86,9 @@ class Description:
     types: tuple[SqlType, ...]  # without collations; an enum may lack its labels
     cursor_description: Sequence[Any]  # the driver's own
 
+    def has_types_of(self, cursor_description: Sequence[Any]) -> bool:
+        return [str(column[1]) for column in self.cursor_description] == [str(c[1]) for c in cursor_description]
+
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
@@ -110,11 +123,30 @@ class Session(Protocol):
     def fetch(self, snapshot: Snapshot, columns: Columns) -> Fetched:
         """Reads whole columns, all in one snapshot, for the store."""
 
+    def recheck(
+        self, condition: RowCondition, literals: Sequence[Literal], identities: Sequence[int]
+    ) -> dict[int, bool]:
+        """Whether the condition is true of each of these rows. It counts only if `still_sees` afterwards."""
+
     def still_sees(self, snapshot: Snapshot) -> bool:
         """Whether a statement run since `check`, in the same bracket, saw the same rows. For verification."""
 
     def rows(self, description: Description, columns: Sequence[list[Any]]) -> list[tuple[Any, ...]]:
         """Turns a result's columns into the rows that the driver would have returned."""
+
+    def column_types(self, sql: str, parameters: Parameters) -> Sequence[ColumnType]:
+        """Those of a SELECT's result, without running it."""
+
+    def rows_query(self, names: Sequence[str], types: Sequence[ColumnType], columns: Sequence[list[Any]]) -> RowsQuery:
+        """A query in parentheses that gives a result's rows, in their order."""
+
+    def finish(
+        self, sql: str, parameters: Parameters, description: Description, whole: tuple[str, Parameters], may_read: bool
+    ) -> list[tuple[Any, ...]]:
+        """Runs the database's part of the statement `whole`. If it `may_read` tables, then in the checked snapshot.
+
+        Declines if it fails or lacks the description's types, so that `whole` can meet its own error.
+        """
 
     def rowcount(self, rows: int) -> int:
         """What the driver's cursor says after a SELECT of that many rows."""

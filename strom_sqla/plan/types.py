@@ -37,7 +37,12 @@ class SqlType:
     # TEXT: None where text sorts by its bytes, else the collation's name in SQL. Equality is always by bytes.
     collation: str | None = None
     labels: tuple[str, ...] = ()  # ENUM
-    name: str = ""  # ENUM and UNSUPPORTED: the database's name for the type
+    name: str = ""  # ENUM, UNSUPPORTED and opaque TEXT: the database's name for the type
+
+    @property
+    def is_opaque(self) -> bool:
+        """JSON, an array or the like, held as the text from which the database restores it exactly."""
+        return self.kind is Kind.TEXT and bool(self.name)
 
     @property
     def is_exact_number(self) -> bool:

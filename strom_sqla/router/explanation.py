@@ -18,13 +18,16 @@ def explain(router: Router, request: Request, analyze: bool) -> str:
         with session.statement():
             staged = router.stage(session, statement, shape, request, report)
             sections.append(render(staged.compiled.plan))
+            if staged.finishing:
+                sections.insert(0, f"The database finishes with: {staged.finishing.text()}")
+                report.reasons = list(staged.finishing.variant.reasons)
             sources = staged.compiled.prepared.sources
             sections += [f"// Kernel {n} of {len(sources)}\n{source.strip()}" for n, source in enumerate(sources, 1)]
             if analyze:
                 router.run(session, staged, report)
-            report.route, report.device = "device", staged.device.name
+            report.route, report.device = "split" if staged.finishing else "device", staged.device.name
     except Declined as declined:
-        report.reasons.extend(declined.reasons)
+        report.reasons = list(declined.reasons)
     except TransactionLost as lost:
         raise lost.error from None
     if not analyze:

@@ -2,15 +2,16 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
 from strom_sqla import store
 from strom_sqla.backends.session import Description, Session
+from strom_sqla.codegen.faults import Fault
 from strom_sqla.device import Device, OutOfMemory
-from strom_sqla.errors import Declined
-from strom_sqla.execution import KernelFault, PreparedPlan, Result
+from strom_sqla.errors import Declined, Unsupported
+from strom_sqla.execution import KernelFault, PreparedPlan, Result, Verdicts
 from strom_sqla.plan import passes
 from strom_sqla.plan.catalog import Table
 from strom_sqla.plan.expressions import Call
@@ -36,20 +37,44 @@ class Compiled:
 
     plan: Node
     prepared: PreparedPlan
-    faults: Recent[tuple[str, ...]] = field(default_factory=lambda: Recent(_KEPT_FAULTS))  # by the literals' values
+    faults: Recent[Fault] = field(default_factory=lambda: Recent(_KEPT_FAULTS))  # by the literals' values
+    # Likewise, what the database said of single rows, or why it cannot be asked.
+    verdicts: Recent[Verdicts | str] = field(default_factory=lambda: Recent(_KEPT_FAULTS))
 
-    def run(self, device: Device, tables: Versions, values: tuple[Datum, ...]) -> Result:
-        if reasons := self.faults.get(values):
-            raise Declined(*reasons)
+    def run(self, device: Device, tables: Versions, values: tuple[Datum, ...], verdicts: Verdicts) -> Result:
+        if kind := self.faults.get(values):
+            raise KernelFault(kind)
         while True:
             try:
-                return self.prepared.run(tables, values)
+                return self.prepared.run(tables, values, verdicts)
             except KernelFault as fault:
-                self.faults.put(values, fault.reasons)
+                self.faults.put(values, fault.kind)
                 raise
             except OutOfMemory:
                 if not store.evict(device, keep=tables.values()):
                     raise
+
+
+class Descriptions:
+    """What the database said of the results of one shape's statements."""
+
+    def __init__(self) -> None:
+        self._of_all: Description | None = None
+        self._by_text: Recent[Description] = Recent(_KEPT_DESCRIPTIONS)  # where names show literals
+
+    def get(
+        self, session: Session, request: Request, check: Callable[[Description], None] | None = None
+    ) -> Description:
+        description = self._of_all or self._by_text.get(request.sql)
+        if description is None:
+            description = session.describe(request.sql, request.parameters)
+            if check:
+                check(description)
+            if any(_MAY_SHOW_A_LITERAL.search(name) and f'"{name}"' not in request.sql for name in description.names):
+                self._by_text.put(request.sql, description)
+            else:
+                self._of_all = description
+        return description
 
 
 class Planned:
@@ -58,21 +83,13 @@ class Planned:
         self.largest_table = largest_table  # rows, by the database's estimate
         self.plan = passes.rewrite(bound.plan)
         self.columns = _scanned_columns(self.plan)
-        self._description: Description | None = None
-        self._descriptions: Recent[Description] = Recent(_KEPT_DESCRIPTIONS)  # by text, where names show literals
+        self.with_rechecks: Recent[Planned] = Recent(_KEPT_VERSIONS)  # by the columns that have odd rows
+        self._descriptions = Descriptions()
         self._compiled: Recent[Compiled | tuple[str, ...]] = Recent(_KEPT_VERSIONS)
 
     def describe(self, session: Session, request: Request) -> Description:
         """The database's names and types for the result. Declines if its types are not the plan's."""
-        description = self._description or self._descriptions.get(request.sql)
-        if description is None:
-            description = session.describe(request.sql, request.parameters)
-            _compare_types([column.type for column in self.plan.outputs], description)
-            if any(_MAY_SHOW_A_LITERAL.search(name) and f'"{name}"' not in request.sql for name in description.names):
-                self._descriptions.put(request.sql, description)
-            else:
-                self._description = description
-        return description
+        return self._descriptions.get(session, request, partial(_compare_types, self.plan))
 
     def compile(
         self, session: Session, device: Device, tables: Versions, values: tuple[Datum, ...], optimize_kernels: bool
@@ -92,7 +109,7 @@ class Planned:
                 compiled = declined.reasons
             self._compiled.put(key, compiled)
         if isinstance(compiled, tuple):
-            raise Declined(*compiled)
+            raise Unsupported(*compiled)
         return compiled
 
 
@@ -108,7 +125,8 @@ def _scanned_columns(plan: Node) -> dict[Table, tuple[int, ...]]:
     return {table: tuple(sorted(used)) for table, used in positions.items()}
 
 
-def _compare_types(types: list[SqlType], description: Description) -> None:
+def _compare_types(plan: Node, description: Description) -> None:
+    types = [column.type for column in plan.outputs]
     if len(types) != len(description.types):
         raise Declined(f"The database gives the result {len(description.types)} columns, and the plan {len(types)}.")
     reasons = [

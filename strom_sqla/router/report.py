@@ -19,8 +19,8 @@ class Report:
     """Holds the statement's text, but none of its parameters."""
 
     sql: str
-    route: Literal["device", "database"] = "database"
-    reasons: list[str] = field(default_factory=list)  # why the database ran it
+    route: Literal["device", "split", "database"] = "database"
+    reasons: list[str] = field(default_factory=list)  # why the database ran it, or finished it
     device: str | None = None  # the name of the device that ran it
     timings: dict[str, float] = field(default_factory=dict)  # seconds, by stage, and their "total"
     operators: tuple[OperatorRows, ...] = ()

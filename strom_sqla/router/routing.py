@@ -3,21 +3,24 @@
 import logging
 import traceback
 from collections.abc import Callable, Hashable
+from functools import partial
 from time import perf_counter
 from typing import NamedTuple
 
 from strom_sqla import router, sql, store
 from strom_sqla.backends.session import Session, TransactionLost
 from strom_sqla.device import Device
-from strom_sqla.errors import Declined, MismatchError, NotAcceleratedError
+from strom_sqla.errors import Declined, MismatchError, NotAcceleratedError, Unsupported
+from strom_sqla.execution import KernelFault, Result
 from strom_sqla.options import Mode, Options
 from strom_sqla.plan.nodes import Aggregate, Window, descendants
 from strom_sqla.plan.types import Datum
-from strom_sqla.router import statements
+from strom_sqla.router import rechecks, statements
 from strom_sqla.router.devices import ChosenDevice
 from strom_sqla.router.link import Request, Rows
 from strom_sqla.router.planned import Compiled, Versions
 from strom_sqla.router.report import Report, ReportLog
+from strom_sqla.router.splitting import Finishing, Splitter
 from strom_sqla.router.verification import Answer, difference
 
 _log = logging.getLogger("strom_sqla")
@@ -31,6 +34,9 @@ class Staged(NamedTuple):
     tables: Versions
     values: tuple[Datum, ...]
     compiled: Compiled
+    statement: sql.Statement
+    mode: Mode
+    finishing: Finishing | None = None  # where the rest is only the device's part of the statement
 
 
 class _Exempt(Declined):
@@ -55,7 +61,7 @@ class Router:
                 report.timings["database"] = perf_counter() - passed
             return rows
         except TransactionLost as lost:
-            report.reasons.append("The database raised an error.")
+            _fall_back(report, "The database raised an error.")
             raise lost.error from None
         finally:
             report.timings["total"] = perf_counter() - started
@@ -79,6 +85,20 @@ class Router:
     def stage(
         self, session: Session, statement: sql.Statement, shape: statements.Shape, request: Request, report: Report
     ) -> Staged:
+        """Stages the whole statement, or failing that the largest part of it."""
+
+        def stage_part(part: sql.Statement, request: Request) -> Staged:
+            return self._stage_whole(session, part, statements.shape_of(part, request), request, report)
+
+        try:
+            return self._stage_whole(session, statement, shape, request, report)
+        except Unsupported as unsupported:
+            staged, finishing = Splitter(session, statement, request, unsupported.reasons, stage_part).split()
+            return staged._replace(finishing=finishing)
+
+    def _stage_whole(
+        self, session: Session, statement: sql.Statement, shape: statements.Shape, request: Request, report: Report
+    ) -> Staged:
         started = perf_counter()
         if request.mode is Mode.AUTO:
             shape.decline_as_before(session.database, statement)
@@ -95,36 +115,49 @@ class Router:
         loaded_at = perf_counter()
         compiled = planned.compile(session, device, tables, values, self.options.kernel_optimize)
         report.timings.update(load=loaded_at - started, generate=perf_counter() - loaded_at)
-        return Staged(checked, device, tables, values, compiled)
+        return Staged(checked, device, tables, values, compiled, statement, request.mode)
 
     def run(self, session: Session, staged: Staged, report: Report) -> Rows:
+        if staged.finishing:
+            on_device = partial(self.result, session, staged)
+            rows = staged.finishing.run(session, staged.tables, on_device, report)
+            report.device = staged.device.name
+            return rows
         started = perf_counter()
-        result = staged.compiled.run(staged.device, staged.tables, staged.values)
+        result = self.result(session, staged)
         ran_at = perf_counter()
         description = staged.checked.description
-        rows = session.rows(description, result.columns)
+        values = session.rows(description, result.columns)
         report.timings.update(run=ran_at - started, rows=perf_counter() - ran_at)
         report.route, report.device, report.operators = "device", staged.device.name, result.operators
-        return Rows(description.cursor_description, rows, session.rowcount(len(rows)))
+        return Rows(description.cursor_description, values, session.rowcount(len(values)))
+
+    def result(self, session: Session, staged: Staged) -> Result:
+        statement, checked, device = staged.statement, staged.checked, staged.device
+        try:
+            return staged.compiled.run(device, staged.tables, staged.values, {})
+        except KernelFault as fault:
+            marked = rechecks.plan_rechecks(session, statement, checked.planned, staged.tables, fault)
+        optimize, waits = self.options.kernel_optimize, staged.mode is not Mode.AUTO
+        return rechecks.run_with_rechecks(session, checked.snapshot, statement, marked, device, optimize, waits)
 
     def _try_device(self, request: Request, report: Report) -> Rows | None:
         try:
             return self._on_device(request, report)
         except _Exempt as exempt:
-            report.reasons.extend(exempt.reasons)
+            _fall_back(report, *exempt.reasons)
             return None
         except Declined as declined:
-            report.reasons.extend(declined.reasons)
+            _fall_back(report, *declined.reasons)
         except (TransactionLost, MismatchError, Warning):  # A warning is raised only where the caller asked for that.
             raise
         except Exception as error:
             if router.RAISE_INTERNAL_ERRORS:
                 raise
             # The error's message may quote a parameter or a value from a table, so it is left out.
-            report.reasons.append(f"An internal error ({type(error).__name__}) stopped the device; see the log.")
+            _fall_back(report, f"An internal error ({type(error).__name__}) stopped the device; see the log.")
             trace = "".join(traceback.format_tb(error.__traceback__))
             _log.error("A statement goes to the database after an internal %s:\n%s", type(error).__name__, trace)
-        report.route, report.device, report.operators = "database", None, ()
         if request.mode is Mode.STRICT:
             _refuse(request, report)
         return None
@@ -140,6 +173,10 @@ class Router:
             if request.verify:
                 _verify(session, staged, request, rows, report)
         return rows
+
+
+def _fall_back(report: Report, *reasons: str) -> None:
+    report.route, report.reasons, report.device, report.operators = "database", list(reasons), None, ()
 
 
 def _refuse(request: Request, report: Report) -> None:
@@ -168,15 +205,19 @@ def _verify(session: Session, staged: Staged, request: Request, rows: Rows, repo
             raise TransactionLost(error) from None
 
     started = perf_counter()
-    found = difference(
+    expected = ask(request.sql)
+    differs = partial(
+        difference,
         request.sql,
-        ask(request.sql),
-        Answer(staged.checked.description.names, rows.rows),
-        lambda text: ask(text).rows,
+        expected,
+        ask=lambda text: ask(text).rows,
         aggregated=any(isinstance(node, Aggregate | Window) for node in descendants(staged.compiled.plan)),
     )
+    found = differs(Answer((staged.finishing or staged.checked).description.names, rows.rows))
     report.timings["verify"] = perf_counter() - started
     if found is not None:
         if not session.still_sees(staged.checked.snapshot):
             raise Declined("The data changed before the device's answer could be verified.")
+        if staged.finishing and differs(ask(request.sql)):
+            raise Declined("The database's own answer varies from run to run, so the device's cannot be verified.")
         raise MismatchError(f"The device's answer differs from the database's. {found}")

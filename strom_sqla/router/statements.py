@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, cast
 
 from strom_sqla import sql
 from strom_sqla.backends.session import Assumptions, Description, Session, Snapshot
-from strom_sqla.errors import Declined
+from strom_sqla.errors import Declined, Unsupported
 from strom_sqla.options import Mode
 from strom_sqla.router.link import Request
 from strom_sqla.router.planned import Planned
@@ -20,7 +20,7 @@ SMALL_TABLE_ROWS = 100_000  # Below this, mode `auto` leaves a statement to the 
 _KEPT_SHAPES = 2048
 _KEPT_VARIANTS = 16  # of one shape: other databases, other settings, or literals that the plan depends on
 # Mode `auto` trusts a refusal for this many times as long as it took to reach, so looking again costs only noise.
-_TRUST_FACTOR = 1000
+TRUST_FACTOR = 1000
 _CHANGES_CATALOG = re.compile(r"\s*(create|alter|drop|attach|detach|use|analyze|copy|refresh)\b", re.IGNORECASE)
 _SMALL = f"Its tables have fewer than {SMALL_TABLE_ROWS:,} rows each, which mode auto leaves to the database."
 
@@ -79,7 +79,7 @@ class Shape:
         fits: Callable[[sql.Statement], bool] = statement.__eq__
 
         def remember(outcome: Planned | tuple[str, ...], assumptions: Assumptions, is_checkable: bool) -> None:
-            trusted_until = started + (time.monotonic() - started) * _TRUST_FACTOR
+            trusted_until = started + (time.monotonic() - started) * TRUST_FACTOR
             variant = _Variant(session.database, fits, assumptions, outcome, is_checkable, started, trusted_until)
             self._variants = (variant, *self._variants[: _KEPT_VARIANTS - 1])
 
@@ -97,7 +97,7 @@ class Shape:
             raise
         except Declined as declined:
             remember(declined.reasons, catalog.assumptions(), False)
-            raise
+            raise Unsupported(*declined.reasons) from declined
         remember(planned, assumptions, True)
         if description is None:
             raise Declined(_SMALL)
@@ -149,7 +149,7 @@ def _is_small(outcome: Planned | tuple[str, ...], mode: Mode) -> bool:
 
 def _decline_if_unfit(outcome: Planned | tuple[str, ...], mode: Mode) -> Planned:
     if isinstance(outcome, tuple):
-        raise Declined(*outcome)
+        raise Unsupported(*outcome)
     if _is_small(outcome, mode):
         raise Declined(_SMALL)
     return outcome

@@ -24,7 +24,8 @@ def warm_table(router: Router, link: Link, name: tuple[str, ...]) -> None:
             raise Declined("It was altered meanwhile.")
         if snapshot.reasons:
             raise Declined(*snapshot.reasons)
-        positions = [at for at, column in enumerate(table.columns) if column.type.kind is not Kind.UNSUPPORTED]
+        types = [column.type for column in table.columns]
+        positions = [at for at, held in enumerate(types) if held.kind is not Kind.UNSUPPORTED and not held.is_opaque]
         store.load(session, snapshot, router.device.open(), {table: positions})
         router.databases.add(session.database)
 
@@ -36,4 +37,5 @@ def warm_statement(router: Router, request: Request) -> None:
     statement, shape = router.admit(request)
     session = request.link.session()
     with session.statement():
-        router.run(session, router.stage(session, statement, shape, request, report), report)
+        staged = router.stage(session, statement, shape, request, report)
+        router.result(session, staged)

@@ -13,6 +13,7 @@ from strom_sqla.sql.operators import Operators
 from strom_sqla.sql.parameters import Parameters, Recipe
 from strom_sqla.sql.parser import parse
 from strom_sqla.sql.queries import QueryBinder
+from strom_sqla.sql.rechecks import OddColumns, Rechecks, RowCondition
 from strom_sqla.sql.rules import Rules
 from strom_sqla.sql.scope import Environment, Field, each, projected
 from strom_sqla.sql.statement import Statement
@@ -22,6 +23,7 @@ from strom_sqla.sql.statement import Statement
 class BoundStatement:
     plan: Node  # its outputs are the result's columns
     _recipe: Recipe
+    row_conditions: tuple[RowCondition, ...]  # by Rechecked.number
 
     def fits(self, statement: Statement) -> bool:
         """Whether a statement of the same shape has this plan."""
@@ -43,8 +45,11 @@ class Unbindable(Unsupported):
         return self._recipe.fits(statement.literals)
 
 
-def bind(statement: Statement, catalog: Catalog, rules: Rules) -> BoundStatement:
-    """Raises Unbindable. It does not prove the statement valid: only the database can."""
+def bind(statement: Statement, catalog: Catalog, rules: Rules, odd: OddColumns | None = None) -> BoundStatement:
+    """Raises Unbindable. It does not prove the statement valid: only the database can.
+
+    With `odd`, a scan's conditions that read those columns, or that compute, are marked for rechecks.
+    """
     parameters = Parameters(statement.literals)
     query = None
     try:
@@ -52,11 +57,11 @@ def bind(statement: Statement, catalog: Catalog, rules: Rules) -> BoundStatement
         if rules.obstacles:
             raise Declined(*rules.obstacles)
         # Only binding shows how often a view or common table is used. Those used once are then bound in place.
-        plan, used_once = _plan(query, statement, catalog, Operators(rules, parameters, catalog), ())
-        if used_once:
+        plan, binder = _plan(query, statement, catalog, Operators(rules, parameters, catalog), (), odd)
+        if used_once := {key for key, uses in binder.uses.items() if uses == 1}:
             parameters = Parameters(statement.literals)
-            plan, _ = _plan(query, statement, catalog, Operators(rules, parameters, catalog), used_once)
-        return BoundStatement(plan, parameters.recipe)
+            plan, binder = _plan(query, statement, catalog, Operators(rules, parameters, catalog), used_once, odd)
+        return BoundStatement(plan, parameters.recipe, tuple(binder.rechecks.conditions if binder.rechecks else ()))
     except Declined as declined:
         reasons = declined.reasons
     except RecursionError:
@@ -78,14 +83,19 @@ def source_fields(statement: Statement, catalog: Catalog, rules: Rules) -> tuple
 
 
 def _plan(
-    query: syntax.Query, statement: Statement, catalog: Catalog, operators: Operators, inlined: Collection[Hashable]
-) -> tuple[Node, set[Hashable]]:
-    binder = QueryBinder(catalog, operators, inlined)
+    query: syntax.Query,
+    statement: Statement,
+    catalog: Catalog,
+    operators: Operators,
+    inlined: Collection[Hashable],
+    odd: OddColumns | None,
+) -> tuple[Node, QueryBinder]:
+    binder = QueryBinder(catalog, operators, inlined, None if odd is None else Rechecks(odd))
     environment = Environment(binder, statement.literals)
     relation = binder.query(query, environment)
     if not each(Field.readable, relation.fields):
         raise Declined("A SELECT without outputs is not supported.")
-    return projected(relation, binder).node, {key for key, uses in binder.uses.items() if uses == 1}
+    return projected(relation, binder).node, binder
 
 
 def _reads_tables(query: syntax.Query | None, statement: Statement) -> bool:

@@ -9,7 +9,7 @@ from strom_sqla.errors import Declined
 from strom_sqla.plan.catalog import Table, View
 from strom_sqla.plan.expressions import Column, Expression, columns_of
 from strom_sqla.plan.nodes import Scan, Shared
-from strom_sqla.plan.types import SqlType
+from strom_sqla.plan.types import INT8, SqlType
 from strom_sqla.sql import ordering, syntax
 from strom_sqla.sql.catalog import Catalog
 from strom_sqla.sql.joins import renamed
@@ -17,6 +17,7 @@ from strom_sqla.sql.limits import MAX_QUERIES
 from strom_sqla.sql.literals import Form, ParameterStyle
 from strom_sqla.sql.operators import Operators
 from strom_sqla.sql.parser import parse
+from strom_sqla.sql.rechecks import Rechecks
 from strom_sqla.sql.scalars import ScalarBinder
 from strom_sqla.sql.scope import Environment, Field, Relation, all_steps, projected, with_columns
 from strom_sqla.sql.selects import bind_select
@@ -27,7 +28,10 @@ from strom_sqla.sql.statement import read_statement
 class QueryBinder:
     """The `Binder` of sql/scope.py. Views and common tables become Shared, but for those in `inlined`."""
 
-    def __init__(self, catalog: Catalog, operators: Operators, inlined: Collection[Hashable]) -> None:
+    def __init__(
+        self, catalog: Catalog, operators: Operators, inlined: Collection[Hashable], rechecks: Rechecks | None = None
+    ) -> None:
+        self.rechecks = rechecks
         self.catalog = catalog
         self.operators = operators
         self.uses: Counter[Hashable] = Counter()  # of each Shared view or common table
@@ -128,7 +132,10 @@ class QueryBinder:
         fold = self.operators.rules.fold
         columns = tuple(self.column(column.type, column.name) for column in table.columns)
         fields = tuple(Field(fold(column.name), column) for column in columns)
-        return Relation(Scan(table, columns, tuple(range(len(columns)))), fields)
+        scan = Scan(table, columns, tuple(range(len(columns))))
+        return Relation(
+            self.rechecks.identified(scan, self.column(INT8, "identity")) if self.rechecks else scan, fields
+        )
 
     def _view(self, view: View) -> Relation:
         rules = self.operators.rules

@@ -14,6 +14,7 @@ from strom_sqla.sql import syntax
 from strom_sqla.sql.catalog import Catalog
 from strom_sqla.sql.literals import Literal
 from strom_sqla.sql.operators import Operators
+from strom_sqla.sql.rechecks import Rechecks
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -83,6 +84,7 @@ class Binder(Protocol):
 
     catalog: Catalog
     operators: Operators
+    rechecks: Rechecks | None
 
     def column(self, sql_type: SqlType, name: str = "") -> Column: ...
 

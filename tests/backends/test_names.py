@@ -123,7 +123,7 @@ def test_postgresql_names(connect_postgres):
         CREATE FUNCTION abs(text) RETURNS int RETURN 1;
     """)
     g, f, j, v = (column.type for column in ask(client, "relation", ("public", "T'%s"), False).columns)
-    assert (g.labels, f.kind, j.kind, v.length) == (("low", "mid", "high"), Kind.UNSUPPORTED, Kind.UNSUPPORTED, 3)
+    assert (g.labels, f.kind, j.is_opaque, v.length) == (("low", "mid", "high"), Kind.UNSUPPORTED, True, 3)
     assert ask(client, "named_type", ("grade",)) == g
     assert (ask(client, "is_builtin", "abs"), ask(client, "is_builtin", "sum")) == (False, True)
     for name, reason in [("t'%s", "not a table"), ("pg_class", "system")]:

@@ -13,7 +13,7 @@ from strom_sqla.backends.duckdb import files
 from strom_sqla.backends.duckdb.files import FileSource
 from strom_sqla.backends.duckdb.freshness import Sight
 from strom_sqla.backends.duckdb.quoting import identifier, literal
-from strom_sqla.backends.duckdb.types import sql_type_of, unsupported
+from strom_sqla.backends.duckdb.types import column_type_of, sql_type_of, unsupported
 from strom_sqla.backends.duckdb.watch import WatchedConnection
 from strom_sqla.errors import Declined
 from strom_sqla.plan.catalog import Table, TableColumn, View
@@ -155,7 +155,7 @@ class DuckDBNames:
         columns = []
         definitions = _column_definitions(entry.definition or "")
         for name, duckdb_type, words in zip(relation.columns, relation.types, definitions, strict=False):
-            sql_type = sql_type_of(duckdb_type)
+            sql_type = column_type_of(duckdb_type)
             if "COLLATE" in words:
                 sql_type = unsupported("text with a collation")
             elif "GENERATED" in words:  # computed at each read, so it may fail or vary
@@ -172,7 +172,7 @@ class DuckDBNames:
             raise Declined("No file matches a path in the statement.")
         relation = self._watched.raw.sql(f"SELECT * FROM {source.sql}")
         self.estimates[source] = sum(file.size for _, file in signature) // _BYTES_PER_FILE_ROW
-        columns = map(TableColumn, relation.columns, map(sql_type_of, relation.types))
+        columns = map(TableColumn, relation.columns, map(column_type_of, relation.types))
         return Table(source, ", ".join(source.patterns), tuple(columns))
 
     def _view(self, view: _Entry) -> View:

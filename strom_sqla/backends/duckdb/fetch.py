@@ -20,38 +20,48 @@ from strom_sqla.backends.duckdb.files import FileSource
 from strom_sqla.backends.duckdb.quoting import identifier
 from strom_sqla.backends.duckdb.watch import WatchedConnection
 from strom_sqla.errors import Declined
-from strom_sqla.plan.catalog import Table, TableColumn
+from strom_sqla.plan.catalog import IDENTITY, Table, TableColumn
 from strom_sqla.plan.types import Kind, SqlType
 
+ROW_NUMBER = "row_number() OVER ()"  # the identity of rows that have no rowid
 # Arrow's offsets have 32 bits, and DuckDB fails on a batch with more text than they reach.
 _BATCH_ROWS = 2**17
 _SIGNED_BY_WIDTH = {1: pa.int8(), 2: pa.int16(), 4: pa.int32(), 8: pa.int64(), 16: WIDE}
 
 
 def count_rows(watched: WatchedConnection, table: Table) -> int:
-    return int(watched.ask(f"SELECT system.main.count_star() FROM {_source(table).sql}")[0][0])
+    return int(watched.ask(f"SELECT system.main.count_star() FROM {source_of(table).sql}")[0][0])
 
 
 def read_columns(
     watched: WatchedConnection, table: Table, positions: Sequence[int], keeps_order: bool
 ) -> Iterator[tuple[int, SourceColumn]]:
     """Rows come in the order of their rowid, or of their file and place in it. `keeps_order` says a scan does that."""
-    source = _source(table)
+    source = source_of(table)
     is_file = isinstance(source, FileSource)
-    if not keeps_order and (is_file or any(column.name.lower() == "rowid" for column in table.columns)):
-        raise Declined(f"Without preserve_insertion_order, the rows of {table.name} have no identity.")
+    require_identity(table, keeps_order)
+    identity = "source.rowid" if has_rowid(table) else ROW_NUMBER
     order = "" if keeps_order else " ORDER BY source.rowid ASC"
     # One column at a time takes the least host memory, but a CSV file would be parsed again for each.
     is_parsed = is_file and "parquet" not in source.sql.lower()
     for group in [positions] if is_parsed and positions else [[position] for position in positions]:
-        selected = ", ".join(_expression(table.columns[position]) for position in group)
+        selected = ", ".join(identity if at == IDENTITY else _expression(table.columns[at]) for at in group)
         relation = watched.raw.sql(f"SELECT {selected} FROM {source.sql} AS source{order}")
         columns = watched.count(lambda: relation.to_arrow_table(_BATCH_ROWS)).columns  # noqa: B023
         for position in group:
-            yield position, _convert(columns.pop(0), table.columns[position].type)
+            yield position, _convert(columns.pop(0), table.column(position).type)
 
 
-def _source(table: Table) -> StoredTable | FileSource:
+def has_rowid(table: Table) -> bool:
+    return isinstance(table.identity, StoredTable) and all(column.name.lower() != "rowid" for column in table.columns)
+
+
+def require_identity(table: Table, keeps_order: bool) -> None:
+    if not keeps_order and not has_rowid(table):
+        raise Declined(f"Without preserve_insertion_order, the rows of {table.name} have no identity.")
+
+
+def source_of(table: Table) -> StoredTable | FileSource:
     assert isinstance(table.identity, StoredTable | FileSource)
     return table.identity
 
@@ -62,6 +72,8 @@ def _expression(column: TableColumn) -> str:
     match sql_type.kind:
         case Kind.BOOL:
             return f"{value}::UTINYINT"
+        case Kind.TEXT if sql_type.is_opaque:
+            return f"{value}::VARCHAR"
         case Kind.ENUM:
             return f"system.main.enum_code({value})"
         case Kind.NUMERIC if sql_type.precision and (scale := sql_type.scale or 0) + sql_type.precision < 18:

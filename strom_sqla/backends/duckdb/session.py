@@ -9,10 +9,11 @@ import duckdb
 
 from strom_sqla.backends.assumptions import Recording, RecordingCatalog
 from strom_sqla.backends.columns import Fetched, SourceColumn
-from strom_sqla.backends.duckdb import fetch, files
+from strom_sqla.backends.duckdb import fetch, files, handover
 from strom_sqla.backends.duckdb.catalog import DuckDBNames, StoredTable
 from strom_sqla.backends.duckdb.files import FileSource
 from strom_sqla.backends.duckdb.freshness import VERSION, Observer, Private, Sight
+from strom_sqla.backends.duckdb.rechecks import recheck_query
 from strom_sqla.backends.duckdb.rules import rules_for
 from strom_sqla.backends.duckdb.types import converter_for, result_type_of
 from strom_sqla.backends.duckdb.watch import WatchedConnection
@@ -20,14 +21,18 @@ from strom_sqla.backends.results import convert_rows
 from strom_sqla.backends.session import (
     Assumptions,
     Columns,
+    ColumnType,
     Description,
     Parameters,
+    RowsQuery,
     Session,
     Snapshot,
     TransactionLost,
 )
 from strom_sqla.errors import Declined
 from strom_sqla.plan.catalog import Table
+from strom_sqla.sql.literals import Literal
+from strom_sqla.sql.rechecks import RowCondition
 from strom_sqla.sql.rules import Rules
 
 
@@ -137,12 +142,44 @@ class DuckDBSession:
 
         return Fetched(rows, read())
 
+    def recheck(
+        self, condition: RowCondition, literals: Sequence[Literal], identities: Sequence[int]
+    ) -> dict[int, bool]:
+        with self.guard():
+            keeps_order = self._observer.setting("preserve_insertion_order")
+        query, parameters = recheck_query(condition, literals, identities, keeps_order)
+        self.describe(query, parameters)  # where an error leaves the transaction alive
+        with self.guard():
+            verdicts = dict(self._watched.ask(query, parameters or None))
+        if None in verdicts.values():
+            raise Declined("A condition raises an error on one of them.")
+        return verdicts
+
     def still_sees(self, snapshot: Snapshot) -> bool:
         return all(source.signature() == signature for source, signature in self._signatures.items())
 
     def rows(self, description: Description, columns: Sequence[list[Any]]) -> list[tuple[Any, ...]]:
         time_zone = self._look().sight.settings.get("TimeZone", "UTC")
         return convert_rows(columns, [converter_for(sql_type, time_zone) for sql_type in description.types])
+
+    def column_types(self, sql: str, parameters: Parameters) -> Sequence[ColumnType]:
+        return [ColumnType(str(column[1])) for column in self.describe(sql, parameters).cursor_description]
+
+    def rows_query(self, names: Sequence[str], types: Sequence[ColumnType], columns: Sequence[list[Any]]) -> RowsQuery:
+        return handover.rows_query(names, types, columns)
+
+    def finish(
+        self, sql: str, parameters: Parameters, description: Description, whole: tuple[str, Parameters], may_read: bool
+    ) -> list[tuple[Any, ...]]:
+        self._look()
+        try:
+            with self.guard():
+                rows = self._watched.ask(sql, parameters)
+        except TransactionLost as lost:
+            raise TransactionLost(handover.own_error(self._watched, lost.error, *whole)) from None
+        if not description.has_types_of(self._watched.raw.description or ()):
+            raise Declined("The types of the statement's result have changed.")
+        return rows
 
     def rowcount(self, rows: int) -> int:
         return -1

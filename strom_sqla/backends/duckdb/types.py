@@ -1,5 +1,6 @@
 """DuckDB's types as the plan's, and the plan's values as DuckDB's Python client returns them."""
 
+import re
 import zoneinfo
 from collections.abc import Callable
 from datetime import timedelta, tzinfo
@@ -28,6 +29,8 @@ _BY_NAME = {
     **{name: SqlType(Kind.INTEGER, bits) for name, bits in _INTEGER_BITS.items()},
     **{f"U{name}": SqlType(Kind.INTEGER, bits, unsigned=True) for name, bits in _INTEGER_BITS.items()},
 }
+# The text of these depends on no setting, and a cast restores the value exactly.
+_OPAQUE = re.compile(r"JSON|(BOOLEAN|U?[A-Z]+INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(.*?\)|DATE|UUID|VARCHAR)(\[\d*\])+")
 
 
 def sql_type_of(duckdb_type: DuckDBPyType) -> SqlType:
@@ -39,6 +42,11 @@ def sql_type_of(duckdb_type: DuckDBPyType) -> SqlType:
         labels: Any = duckdb_type.children[0][1]
         return SqlType(Kind.ENUM, labels=tuple(labels), name="ENUM")
     return _BY_NAME.get(name) or unsupported(name)
+
+
+def column_type_of(duckdb_type: DuckDBPyType) -> SqlType:
+    name = str(duckdb_type)
+    return SqlType(Kind.TEXT, name=name) if _OPAQUE.fullmatch(name) else sql_type_of(duckdb_type)
 
 
 def result_type_of(duckdb_type: DuckDBPyType) -> SqlType:

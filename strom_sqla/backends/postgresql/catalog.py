@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from strom_sqla.backends.postgresql.channel import Channel
 from strom_sqla.backends.postgresql.quoting import identifier, literal
-from strom_sqla.backends.postgresql.types import FIRST_USER_OID, builtin_type
+from strom_sqla.backends.postgresql.types import FIRST_USER_OID, OPAQUE, builtin_type
 from strom_sqla.errors import Declined
 from strom_sqla.plan.catalog import Table, TableColumn, View
 from strom_sqla.plan.types import Kind, SqlType
@@ -174,6 +174,8 @@ class PostgresNames:
         return Relation(oid, "ONLY " * only + identifier(found["schema"], found["name"]), meaning, members, never_null)
 
     def _column_type(self, oid: int, modifier: int, collation_oid: int, name: str) -> SqlType:
+        if oid in OPAQUE and collation_oid in (0, _DEFAULT_COLLATION_OID):
+            return SqlType(Kind.TEXT, name=name)
         found = builtin_type(oid, modifier) or (self.user_type(oid)[0] if oid >= FIRST_USER_OID else None)
         # Without a length, char keeps trailing blanks that it compares without.
         if found is None or (found.padded and found.length is None):

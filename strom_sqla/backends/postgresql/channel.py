@@ -71,14 +71,17 @@ class Channel:
             return self.query(f"EXECUTE {name}")
 
     @contextmanager
-    def sandbox(self, settings: str = "") -> Iterator[Driver]:
-        """Undoes all that happens inside: settings, cursors, locks and errors."""
+    def sandbox(self, settings: str = "", keeps_success: bool = False) -> Iterator[Driver]:
+        """Undoes all that happens inside: settings, cursors, locks and errors. Or only what ends in an exception."""
         driver = self.driver
         is_alone = self._status() is Status.IDLE and driver.autocommit
         begin, undo = ("BEGIN", "ROLLBACK") if is_alone else (_SAVE, _UNDO)
         try:
             driver.execute(f"{begin};{settings}")
             yield driver
+            if keeps_success:
+                driver.execute("COMMIT" if is_alone else _RELEASE)
+                undo = ""
         except driver.error as error:
             if self._is_cancellation(error):
                 undo = undo if is_alone else ""

@@ -48,6 +48,9 @@ class Driver(Protocol):
     def execute(self, sql: str, parameters: Parameters = None) -> Sequence[Any]:
         """Runs a statement as the caller's own cursor would, and returns its description."""
 
+    def fetch(self, sql: str, parameters: Parameters) -> tuple[Sequence[Any], list[Any]]:
+        """As `execute`, and also returns the rows."""
+
     def rollback(self) -> None: ...
 
     def sqlstate(self, error: Exception) -> str | None: ...

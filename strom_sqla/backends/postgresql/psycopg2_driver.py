@@ -59,6 +59,11 @@ class Psycopg2Driver:
             cursor.execute(sql, parameters)
             return cursor.description or ()
 
+    def fetch(self, sql: str, parameters: Parameters) -> tuple[Sequence[Any], list[Any]]:
+        with self._cursor() as cursor:
+            cursor.execute(sql, parameters)
+            return cursor.description or (), cursor.fetchall()
+
     def rollback(self) -> None:
         self._connection.rollback()
 

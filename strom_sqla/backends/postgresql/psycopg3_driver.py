@@ -55,6 +55,11 @@ class Psycopg3Driver:
         with self._connection.cursor() as cursor:
             return cursor.execute(sql.encode(), parameters, prepare=False).description or ()
 
+    def fetch(self, sql: str, parameters: Parameters) -> tuple[Sequence[Any], list[Any]]:
+        with self._connection.cursor(row_factory=tuple_row) as cursor:
+            cursor.execute(sql.encode(), parameters, prepare=False)
+            return cursor.description or (), cursor.fetchall()
+
     def rollback(self) -> None:
         self._connection.rollback()
 

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 from strom_sqla.backends.assumptions import Recording, RecordingCatalog
 from strom_sqla.backends.columns import Fetched
-from strom_sqla.backends.postgresql import fetch, freshness
+from strom_sqla.backends.postgresql import fetch, freshness, handover, rechecks
 from strom_sqla.backends.postgresql.catalog import PostgresNames, Relation
 from strom_sqla.backends.postgresql.channel import Channel, Refused
 from strom_sqla.backends.postgresql.driver import Driver, driver_for
@@ -15,10 +15,21 @@ from strom_sqla.backends.postgresql.freshness import Sight
 from strom_sqla.backends.postgresql.rules import rules_for
 from strom_sqla.backends.postgresql.types import FIRST_USER_OID, builtin_type
 from strom_sqla.backends.results import convert_rows
-from strom_sqla.backends.session import Assumptions, Columns, Description, Parameters, Session, Snapshot
+from strom_sqla.backends.session import (
+    Assumptions,
+    Columns,
+    ColumnType,
+    Description,
+    Parameters,
+    RowsQuery,
+    Session,
+    Snapshot,
+)
 from strom_sqla.errors import Declined
 from strom_sqla.plan.catalog import Table, View
 from strom_sqla.plan.types import Kind, SqlType
+from strom_sqla.sql.literals import Literal
+from strom_sqla.sql.rechecks import RowCondition
 from strom_sqla.sql.rules import Rules
 
 OLDEST_VERSION = 14
@@ -102,6 +113,12 @@ class PostgresSession:
         sources = {table: verdict.sources[table] for table in columns}
         return fetch.fetch(self._channel, sources, columns, verdict.context.sight.snapshot)
 
+    def recheck(
+        self, condition: RowCondition, literals: Sequence[Literal], identities: Sequence[int]
+    ) -> dict[int, bool]:
+        relation = self._checked().sources[condition.table].relation
+        return rechecks.recheck(self._channel, relation, condition, literals, identities)
+
     def still_sees(self, snapshot: Snapshot) -> bool:
         [(now,)] = self._channel.query(f"SELECT {freshness.SNAPSHOT}")
         return bool(now == self._checked().context.sight.snapshot)
@@ -117,6 +134,23 @@ class PostgresSession:
                 raise Declined("The setting DateStyle is not ISO.")
         oids = [column.type_code for column in description.cursor_description]
         return convert_rows(columns, [self._driver.converter_for(oid, settings["TimeZone"]) for oid in oids])
+
+    def column_types(self, sql: str, parameters: Parameters) -> Sequence[ColumnType]:
+        return handover.column_types(self._channel, sql, parameters, self.describe(sql, parameters))
+
+    def rows_query(self, names: Sequence[str], types: Sequence[ColumnType], columns: Sequence[list[Any]]) -> RowsQuery:
+        return handover.rows_query(names, types, columns)
+
+    def finish(
+        self, sql: str, parameters: Parameters, description: Description, whole: tuple[str, Parameters], may_read: bool
+    ) -> list[tuple[Any, ...]]:
+        with self._channel.sandbox(keeps_success=True) as driver:
+            columns, rows = driver.fetch(sql, parameters)
+            if not description.has_types_of(columns):
+                raise Declined("The types of the statement's result have changed.")
+            if may_read and not self.still_sees(self._checked().snapshot):
+                raise Declined("The data changed before a user's function could read it.")
+        return rows
 
     def rowcount(self, rows: int) -> int:
         return rows

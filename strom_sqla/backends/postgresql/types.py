@@ -13,6 +13,12 @@ from strom_sqla.plan.types import Interval, Kind, SqlType
 BYTEA, FLOAT4, BPCHAR, VARCHAR, TIMESTAMPTZ, INTERVAL, NUMERIC, UUID = 17, 700, 1042, 1043, 1184, 1186, 1700, 2950
 FIRST_USER_OID = 16384
 _HEADER = 4  # added to a type's modifier
+# Types whose text a cast restores exactly: json, jsonb, cidr, inet, macaddr, varbit, the ranges of numbers, and arrays
+# of bool, int2, int4, text, varchar, int8, float4, float8, date, numeric, uuid and jsonb.
+OPAQUE = frozenset(
+    {114, 3802, 650, 869, 829, 1562, 3904, 3906, 3926}
+    | {1000, 1005, 1007, 1009, 1015, 1016, 1021, 1022, 1182, 1231, 2951, 3807}
+)
 _BY_OID = {
     16: types.BOOL,
     BYTEA: types.BYTES,

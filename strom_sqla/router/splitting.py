@@ -1,0 +1,204 @@
+"""The route `split`: the device runs a part of a statement as one of its own, and the database runs the rest."""
+
+import time
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from strom_sqla import sql
+from strom_sqla.backends.session import Assumptions, ColumnType, Description, Parameters, Session
+from strom_sqla.errors import Declined, Unsupported
+from strom_sqla.execution import Result
+from strom_sqla.options import Mode
+from strom_sqla.router.link import Request, Rows
+from strom_sqla.router.planned import Descriptions, Versions
+from strom_sqla.router.recent import Recent
+from strom_sqla.router.report import Report
+from strom_sqla.router.statements import TRUST_FACTOR
+from strom_sqla.sql.splitting import MOST_ROWS, Split, Template, splits
+
+Stage = TypeVar("Stage")
+
+_KEPT_SHAPES = 512
+_KEPT_VARIANTS = 8
+_KEPT_REFUSALS = 64
+_LEAST_CUT = 100  # Rows of the largest table for each that is handed over.
+
+
+@dataclass(eq=False)
+class _Variant:
+    """What became of one shape, in one database."""
+
+    database: Hashable
+    reasons: tuple[str, ...]  # why the device cannot take all of it
+    assumptions: Assumptions
+    split: Split | None = None
+    has_none: bool = False  # for as long as the assumptions hold
+    types: Sequence[ColumnType] = ()
+    descriptions: Descriptions = field(default_factory=Descriptions)
+    # Mode `auto` leaves the shape to the database until then, so that trying again costs only noise.
+    rests_until: float = 0.0
+    refusal: tuple[str, ...] = ()
+    too_large: Recent[tuple[str, ...]] = field(default_factory=lambda: Recent(_KEPT_REFUSALS))
+
+    def rest(self, started: float, refusal: tuple[str, ...]) -> None:
+        self.rests_until, self.refusal = started + (time.monotonic() - started) * TRUST_FACTOR, refusal
+
+
+_variants: Recent[tuple[_Variant, ...]] = Recent(_KEPT_SHAPES)
+
+
+class Finishing(NamedTuple):
+    """The database's part of one execution."""
+
+    variant: _Variant
+    split: Split
+    statement: sql.Statement
+    request: Request
+    description: Description
+
+    def text(self) -> str:
+        """For people."""
+        return " ".join(self._sql(self.split.outer, [" (the device's rows)"])[0].split())
+
+    def run(self, session: Session, tables: Versions, on_device: Callable[[], Result], report: Report) -> Rows:
+        started = time.monotonic()
+        try:
+            result = self._small_result(tables, on_device)
+            ran_at = time.monotonic()
+            text, parameters = self.over(session, self.split.outer, result.columns)
+            whole = self.request.sql, self.request.parameters
+            rows = session.finish(text, parameters, self.description, whole, self.split.calls_users_code)
+        except Declined as declined:
+            self.variant.rest(started, declined.reasons)
+            self.variant.descriptions = Descriptions()  # A function may have changed its type.
+            raise Declined(*self.variant.reasons, *declined.reasons) from None
+        report.timings.update(run=ran_at - started, finish=time.monotonic() - ran_at)
+        report.route, report.reasons, report.operators = "split", list(self.variant.reasons), result.operators
+        return Rows(self.description.cursor_description, rows, session.rowcount(len(rows)))
+
+    def over(self, session: Session, query: Template, columns: Sequence[list[Any]]) -> tuple[str, Parameters]:
+        names = [column.name for column in self.split.columns]
+        return self._sql(query, session.rows_query(names, self.variant.types, columns))
+
+    def _sql(self, query: Template, rows: Sequence[str | tuple[str]]) -> tuple[str, Parameters]:
+        return query.sql(self.statement, self.request.parameters, self.request.link.style, rows)
+
+    def _small_result(self, tables: Versions, on_device: Callable[[], Result]) -> Result:
+        must_cut = self.request.mode is Mode.AUTO or not self.split.joins_or_groups
+        largest = max((version.profile.rows for version in tables.values()), default=0)
+        most = min(MOST_ROWS, largest // _LEAST_CUT) if must_cut else MOST_ROWS
+        key = (most, self.split.inner.statement(self.statement).literals, *[v.stamp for v in tables.values()])
+        if reasons := self.variant.too_large.get(key):
+            raise Declined(*reasons)
+        result = on_device()
+        if result.row_count > most:
+            size = f"{MOST_ROWS:,} rows" if most == MOST_ROWS else "a hundredth of the largest table's rows"
+            raise Declined(*self.variant.too_large.put(key, (f"The part that the device takes gives over {size}.",)))
+        return result
+
+
+@dataclass(frozen=True)
+class Splitter(Generic[Stage]):
+    """For one execution. `stage` readies a part for the device, as it does any statement."""
+
+    session: Session
+    statement: sql.Statement
+    request: Request
+    reasons: tuple[str, ...]
+    stage: Callable[[sql.Statement, Request], Stage]
+
+    def split(self) -> tuple[Stage, Finishing]:
+        """Declines with the whole statement's reasons, and any of its own."""
+        try:
+            return self._as_before() or self._search()
+        except Declined as declined:
+            raise Declined(*dict.fromkeys((*self.reasons, *declined.reasons))) from None
+
+    def _as_before(self) -> tuple[Stage, Finishing] | None:
+        session, request = self.session, self.request
+        for variant in self._known():
+            split = variant.split
+            if (variant.database, variant.reasons) != (session.database, self.reasons):
+                continue
+            if split and not split.fits(self.statement):
+                continue
+            if request.mode is Mode.AUTO and time.monotonic() < variant.rests_until:
+                raise Declined(*variant.refusal)
+            started = time.monotonic()
+            if (split or variant.has_none) and session.check(variant.assumptions, request.sql, request.parameters):
+                if split is None:
+                    variant.rest(started, ())
+                    raise Declined()
+                with suppress(Unsupported):
+                    return self._stage(split)[0], self._finishing(variant, split)
+            self._keep([kept for kept in self._known() if kept is not variant])
+        return None
+
+    def _search(self) -> tuple[Stage, Finishing]:
+        session, started = self.session, time.monotonic()
+        catalog = session.catalog()
+        variant = _Variant(session.database, self.reasons, catalog.assumptions())
+        self._keep([variant, *self._known()])
+        unanswered: set[Template] = set()  # Nothing tells when the database would accept these.
+
+        @cache
+        def names_of(query: Template) -> Sequence[str]:
+            unanswered.add(query)
+            names = session.describe(*self._sql(query)).names
+            unanswered.remove(query)
+            return names
+
+        try:
+            for split in splits(self.statement, catalog, catalog.rules, names_of):
+                with suppress(Unsupported):
+                    staged, part = self._stage(split)
+                    variant.types, variant.assumptions = self._types(split, part), catalog.assumptions()
+                    finishing = self._finishing(variant, split)
+                    if self._is_faithful(finishing):
+                        variant.split = split
+                        return staged, finishing
+            variant.has_none, variant.assumptions = not unanswered, catalog.assumptions()
+            raise Declined()
+        except Declined as declined:
+            variant.rest(started, declined.reasons)
+            raise
+
+    def _stage(self, split: Split) -> tuple[Stage, Request]:
+        text, parameters = self._sql(split.inner)
+        part = self.request._replace(sql=text, parameters=parameters)
+        return self.stage(split.inner.statement(self.statement), part), part
+
+    def _types(self, split: Split, part: Request) -> list[ColumnType]:
+        types = self.session.column_types(part.sql, part.parameters)
+        return [
+            ColumnType(column.opaque_type) if column.opaque_type else found
+            for column, found in zip(split.columns, types, strict=True)
+        ]
+
+    def _finishing(self, variant: _Variant, split: Split) -> Finishing:
+        description = variant.descriptions.get(self.session, self.request)
+        return Finishing(variant, split, self.statement, self.request, description)
+
+    def _is_faithful(self, finishing: Finishing) -> bool:
+        """Whether the database finds the rest valid, and gives it the whole statement's types."""
+        session, split = self.session, finishing.split
+        no_rows: list[list[Any]] = [[] for _ in split.columns]
+        try:
+            if split.proof:
+                session.describe(*finishing.over(session, split.proof, no_rows))
+            outer = session.describe(*finishing.over(session, split.outer, no_rows))
+        except Declined:
+            return False
+        return finishing.description.has_types_of(outer.cursor_description)
+
+    def _sql(self, query: Template) -> tuple[str, Parameters]:
+        return query.sql(self.statement, self.request.parameters, self.request.link.style)
+
+    def _known(self) -> tuple[_Variant, ...]:
+        return _variants.get((self.request.link.style, self.statement.shape)) or ()
+
+    def _keep(self, variants: list[_Variant]) -> None:
+        _variants.put((self.request.link.style, self.statement.shape), tuple(variants[:_KEPT_VARIANTS]))
