@@ -30,31 +30,42 @@ INLINE text print_numeric(kern_context *cx, numeric a, long least_whole) {
     return print_with_spare(cx, a, least_whole, 0);
 }
 
-// The fewest digits that read back as `x`.
-OUTLINED numeric shortest_digits(kern_context *cx, double x, bool is_float) {
-    numeric digits;
-    for (int count = is_float ? 6 : 15; count <= 17; count++) {
-        digits = significant_digits(cx, x, count);
-        const numeric plain = numeric_spelled_out(cx, digits);
+// Whether `digits` lies half-way between `x` and its neighbour, where databases differ.
+INLINE bool is_between_floats(numeric digits, double x, bool is_float) {
+    const double half_gap = ldexp(1.0, ilogb(x) - (is_float ? 24 : 53));
+    const int128 distance = magnitude_of(int128_subtract(magnitude_of(digits.digits), magnitude_of_whole(x)));
+    return half_gap >= 1 && !int128_compare(distance, magnitude_of_whole(half_gap));
+}
+
+// Whether `x` lies half-way between two numbers of `count` digits.
+INLINE bool is_between_digits(kern_context *cx, double x, int count) {
+    const numeric longer = significant_digits(cx, x, count + 1);
+    const double shifted = ldexp(x, longer.scale);
+    return magnitude_digits(magnitude_of(longer.digits)) > count && longer.scale > 0 && shifted == trunc(shifted);
+}
+
+// The fewest digits that read back as `x`. With `exact_ties`, a float that lies half-way between two such numbers shows
+// all its digits, and from 2^24 on only the database knows when it does.
+OUTLINED numeric shortest_digits(kern_context *cx, double x, bool is_float, bool exact_ties) {
+    const int fewest = is_float ? 6 : 15;
+    for (int count = fewest; count <= 17; count++) {
+        const numeric digits = significant_digits(cx, x, count), plain = numeric_spelled_out(cx, digits);
         const double read = numeric_to_binary(plain, is_float);
-        const bool is_same = (is_float ? (float)read : read) == x;
-        // Databases differ on a number half-way between two floats. And below a power of two the floats lie closer,
-        // so that the nearest digits may fail where others do not.
-        const double gap = ldexp(1.0, ilogb(x) - (is_float ? 24 : 53));
-        const bool is_half_way =
-            gap >= 1 &&
-            !int128_compare(magnitude_of(int128_subtract(magnitude_of(plain.digits), magnitude_of_whole(x))),
-                            magnitude_of_whole(gap));
-        if (is_same ? is_half_way : !(as_ulong(x) << 12) && count > (is_float ? 6 : 15))
-            kern_fail(cx, FAULT_CANNOT_HOLD);
-        if (is_same) break;
+        if ((is_float ? (float)read : read) == x) {
+            if (is_between_floats(plain, x, is_float) || (exact_ties && fabs(x) >= 0x1p24)) break;
+            return exact_ties && is_between_digits(cx, x, count) ? significant_digits(cx, x, count + 1) : digits;
+        }
+        // Below a power of two the floats lie closer, so the nearest digits may fail where others do not.
+        if (count > fewest && !(as_ulong(x) << 12)) break;
     }
-    return digits;
+    kern_fail(cx, FAULT_CANNOT_HOLD);
+    return numeric_of(0, 0);
 }
 
 // `x` is finite. From 10^`exponent_from` on it has an exponent; below, a whole number shows `least_scale` zeros.
-OUTLINED text print_float(kern_context *cx, double x, bool is_float, long exponent_from, long least_scale) {
-    numeric digits = x == 0 ? numeric_of(0, 0) : shortest_digits(cx, x, is_float);
+OUTLINED text print_float(kern_context *cx, double x, bool is_float, bool exact_ties, long exponent_from,
+                          long least_scale) {
+    numeric digits = x == 0 ? numeric_of(0, 0) : shortest_digits(cx, x, is_float, exact_ties);
     const int count = max(magnitude_digits(magnitude_of(digits.digits)), 1), exponent = count - 1 - digits.scale;
     const bool is_plain = exponent >= -4 && exponent < exponent_from, is_minus_zero = x == 0 && signbit(x);
     if (is_minus_zero) digits.digits = int128_of(-1);  // for its sign; the digit is put right below

@@ -39,13 +39,19 @@ OUTLINED long zone_from_plain_local(kern_context *cx, long time, text zone) {
     return checked_timestamp(cx, instant);
 }
 
-// Months and days pass on the local clock. With `plain_only` they must not end on a skipped or repeated time.
-OUTLINED long zone_add(kern_context *cx, long instant, interval span, text zone, bool plain_only) {
-    for (int step = 0; step < 2; step++) {
-        if (!(step ? span.days : span.months)) continue;
-        long time = zone_to_local(cx, instant, zone);
-        time = step ? timestamp_add_days(cx, time, span.days) : timestamp_add_months(cx, time, span.months);
-        instant = plain_only ? zone_from_plain_local(cx, time, zone) : zone_from_local(cx, time, zone);
+// Months and days pass on the local clock. ICU's calendar adds the time first if any part is negative, and has
+// rules of its own for skipped and repeated times.
+OUTLINED long zone_add(kern_context *cx, long instant, interval span, text zone, bool like_icu) {
+    const bool time_first = like_icu && (span.months < 0 || span.days < 0 || span.microseconds < 0);
+    for (int step = 0; step < 3; step++) {
+        const int part = time_first ? (step + 2) % 3 : step;
+        if (part == 2) {
+            instant = checked_timestamp(cx, add_sat(instant, span.microseconds));
+        } else if (part ? span.days : span.months) {
+            long time = zone_to_local(cx, instant, zone);
+            time = part ? timestamp_add_days(cx, time, span.days) : timestamp_add_months(cx, time, span.months);
+            instant = like_icu ? zone_from_plain_local(cx, time, zone) : zone_from_local(cx, time, zone);
+        }
     }
-    return checked_timestamp(cx, add_sat(instant, span.microseconds));
+    return instant;
 }

@@ -6,6 +6,9 @@ import uuid
 
 import pytest
 
+from strom_sqla.errors import Declined
+from strom_sqla.sql import lookups
+
 ROWS = 240
 WORDS = ["", "a", "ab", "aa", "b", " ", ",", "%", "_", "#", "é", "😀", "special", "requests and more", "Ab", "日本"]
 TIMESTAMPS = ["1969-12-31 23:59:59.5", "1970-01-01", "1900-02-28 12:30:45.123456", "2024-01-31", "2024-02-29 23:00"]
@@ -52,7 +55,7 @@ COLUMNS = {
     "x": ("FLOAT8", FLOATS, lambda g: round(g.uniform(-1000, 1000), g.choice([0, 2, 3, 14]))),
     "far": ("FLOAT8", [1e15, 1e16, 1e21, 1e-4, -0.0], lambda g: g.uniform(-9, 9) * 10.0 ** g.randint(-15, 14)),
     "odd": ("FLOAT8", [], lambda g: g.choice(["NaN", "Infinity", "-Infinity", 0.0, -0.0, -1.5, 1.0])),
-    "r": ("REAL", [*FLOATS, 1e6, 123456], lambda g: g.uniform(-1000, 1000)),
+    "r": ("REAL", [*FLOATS, 1e6, 123456, 373.546875], lambda g: g.uniform(-1000, 1000)),
     "s": ("TEXT", WORDS, lambda g: text(g, 12)),
     "part": ("TEXT", [], lambda g: g.choice(WORDS[1:])),
     "pattern": ("TEXT", [], lambda g: "".join(g.choices(["%", "%", "%", "_", "a", "b", "é", "#%", "##"], k=4))),
@@ -80,6 +83,16 @@ def column_values(name):
     generator = random.Random(name)
     made = [None if generator.random() < 0.04 else make(generator) for _ in range(ROWS - len(first))]
     return ["NULL" if value is None else f"'{value}'" for value in (*first, *made)]
+
+
+@pytest.fixture(autouse=True)
+def without_lookup_tables(monkeypatch):
+    """They would answer, on the same route, for a function that its record declined."""
+
+    def refuse(*_):
+        raise Declined
+
+    monkeypatch.setattr(lookups, "delegate", refuse)
 
 
 @pytest.fixture(scope="package", params=["duckdb", "postgresql"])

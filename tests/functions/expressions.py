@@ -124,7 +124,10 @@ IN_A_ZONE = Group(
     each("date_trunc('{}', z)", "year week day hour minute")
     + "extract(hour FROM z); extract(minute FROM z); extract(epoch FROM z); CAST(z AS DATE); CAST(z AS TIMESTAMP);"
     "CAST(clock AS TIMESTAMPTZ); z > DATE '2023-03-26'; z + INTERVAL '1 month 1 day 1 hour';"
+    "z - INTERVAL '3 months 20 days 5 hours';"
     "z AT TIME ZONE 'Australia/Lord_Howe'; clock AT TIME ZONE 'Europe/Berlin'; z AT TIME ZONE 'UTC'",
     postgresql="z - clock; z + v; z - INTERVAL '1 day'; date_trunc('decade', z)",
 )
-IN_UTC = Group("CAST(z AS TEXT); z - clock; z + v; date_trunc('month', z); d AT TIME ZONE 'UTC'")
+IN_UTC = Group(
+    "CAST(z AS TEXT); z - clock; z + v; z - INTERVAL '1 month 9 hours'; date_trunc('month', z); d AT TIME ZONE 'UTC'"
+)

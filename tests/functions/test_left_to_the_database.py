@@ -17,6 +17,7 @@ ODD_VALUES = [
     ("DATE '9999-10-31' + CAST(s AS INTEGER) * INTERVAL '1 month' > DATE '2000-01-01'", "2", ["3", "-120000"]),
     ("make_date(2023, 2, CAST(s AS INTEGER))", "28", ["29", "0"]),
     ("CAST(CAST(s AS FLOAT8) AS DECIMAL(3,1))", "99.94", ["99.96"]),
+    ("CAST(CAST(s AS REAL) AS TEXT)", "373.5", ["96909904", "1e-30"]),
     ("length(repeat('ab', CAST(s AS INTEGER)))", "3", ["2000000"]),
     (
         "extract(hour FROM CAST(s AS TIMESTAMP) AT TIME ZONE 'Europe/Berlin')",
@@ -52,7 +53,8 @@ def test_letters_whose_case_depends_on_the_collation(postgres_database):
         'CREATE TABLE t (id INTEGER, c TEXT, icu TEXT COLLATE "en-x-icu", tr TEXT COLLATE "tr-x-icu")',
         "INSERT INTO t VALUES (1, 'Aé日', 'Éa', 'I'), (2, 'É', 'a', 'i'), (3, 'a', 'ΟΔΟΣ', 'i'), (4, 'a', 'İ', 'i')",
     )
-    statement = "SELECT lower(c), lower(icu) FROM t WHERE id = :id"
+    assert assert_same(postgres_database, "SELECT lower(c) FROM t WHERE id = 2") == [("é",)]
+    statement = 'SELECT lower(c COLLATE "C"), lower(icu) FROM t WHERE id = :id'
     assert assert_same(postgres_database, statement, {"id": 1}) == [("aé日", "éa")]
     for id in (2, 3, 4):
         assert compare(postgres_database, statement, {"id": id})[1].route == "database"
@@ -62,7 +64,7 @@ def test_letters_whose_case_depends_on_the_collation(postgres_database):
 @pytest.mark.parametrize(
     ("expression", "reason"),
     [
-        ("md5(s)", "md5(text) is not supported"),
+        ("md5(s || id)", "md5(text) is not supported"),
         ("date_trunc(CASE WHEN n > 0 THEN 'day' ELSE 'year' END, ts)", "literal unit"),
         ("s LIKE 'a' ESCAPE '%'", "ESCAPE"),
         ("z AT TIME ZONE (CASE WHEN n > 0 THEN 'UTC' ELSE 'Asia/Tokyo' END)", "literal time zone"),

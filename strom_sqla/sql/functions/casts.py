@@ -115,7 +115,8 @@ def _print(site: Site, value: Expression, result: SqlType) -> Expression | None:
         case Kind.FLOAT:
             wide, traits = Cast(value, FLOAT8), site.traits
             form = integer(traits.float_exponent_from[source.bits]), integer(traits.whole_float_scale)
-            finite = printed("float", wide, flag(source.bits == 32), *form)
+            is_real = source.bits == 32
+            finite = printed("float", wide, flag(is_real), flag(is_real and traits.prints_real_ties_exactly), *form)
             names = zip((math.nan, math.inf, -math.inf), traits.non_finite_names or (), strict=False)
             others = tuple((compare(wide, "=", double(number)), Constant(name, result)) for number, name in names)
             return Case(others, finite, result) if others else finite

@@ -30,10 +30,10 @@ _OWN_RULES = "follows a language's own rules for case"
 
 def case_map(site: Site, name: str, collation: str | None) -> Constant:
     """`name` is `upper` or `lower`."""
-    if collation is None and site.traits.collations_decide_case:
+    if collation is None and site.typing.has_met_collate:
         if any(site.typing.ask("SELECT 1 WHERE lower('I') || upper('i') <> 'iI'")):
             site.decline(_OWN_RULES)
-        # Of the collations that sort by bytes, some change the case of ASCII only and others that of everything.
+        # This may be "C", which changes the case of ASCII only, or a default that changes that of everything.
         return Constant(_all_unsure(name), BYTES)
     collate = f" COLLATE {collation}" if collation else ""
     codes = " UNION ALL ".join(f"SELECT i FROM generate_series({first}, {last}) AS s(i)" for first, last in _CASED)

@@ -22,7 +22,7 @@ from strom_sqla.plan.types import (
     SqlType,
 )
 from strom_sqla.sql.functions.records import Signature, Site, calculate, device, flag, function, integer, takes
-from strom_sqla.sql.functions.zones import named_zone, session_zone
+from strom_sqla.sql.functions.zones import UTC_TABLE, named_zone, session_zone
 
 _EPOCH = datetime(1970, 1, 1)
 _UNITS = {
@@ -66,6 +66,11 @@ def _negate(site: Site, span: Expression) -> Expression:
     return site.typing.derive(INTERVAL, negated, span) if site.typing.is_literal(span) else _interval("negate", span)
 
 
+def _order_may_matter(site: Site, span: Expression) -> bool:
+    """Of adding its parts, in UTC."""
+    return not site.typing.is_literal(span) or site.typing.rely(span, lambda by: bool(by and by.months and any(by[1:])))
+
+
 def _add_interval(site: Site, start: Expression, span: Expression) -> Expression:
     span = _negate(site, span) if site.name == "-" else span
     kind = start.type.kind
@@ -73,9 +78,12 @@ def _add_interval(site: Site, start: Expression, span: Expression) -> Expression
         return _interval("add", start, span)
     if kind is Kind.TIME:
         return device("time", "time_add", TIME, start, span)
-    if kind is Kind.TIMESTAMPTZ and (table := session_zone(site).table):
-        plain_only = flag(site.traits.calendar_instants)
-        return device("zones", "zone_add", TIMESTAMPTZ, start, span, table, plain_only, can_fail=True)
+    if kind is Kind.TIMESTAMPTZ:
+        table, like_icu = session_zone(site).table, site.traits.calendar_instants
+        if table or (like_icu and _order_may_matter(site, span)):
+            return device(
+                "zones", "zone_add", TIMESTAMPTZ, start, span, table or UTC_TABLE, flag(like_icu), can_fail=True
+            )
     result = TIMESTAMP if kind is Kind.DATE else start.type
     if site.typing.is_literal(start) and site.typing.is_literal(span):
         unit = DAY_MICROSECONDS if kind is Kind.DATE else 1

@@ -27,10 +27,10 @@ class Traits:
     blanks: str  # what trim removes by default
     reverses_clusters: bool
     like_escape: bytes
-    collations_decide_case: bool
     concat_booleans: tuple[bytes, bytes]  # false and true in concat()
     omits_lone_zero: bool  # a decimal with no room before its point prints as .5
     float_exponent_from: Mapping[int, int]  # by bits: the power of ten from which a float prints with an exponent
+    prints_real_ties_exactly: bool  # a real that lies half-way between its two shortest texts shows one more digit
     whole_float_scale: int  # the zeros that follow the point of a whole float
     non_finite_names: tuple[bytes, bytes, bytes] | None  # NaN, infinity and minus infinity, where they have one form
 

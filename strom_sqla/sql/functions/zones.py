@@ -1,17 +1,25 @@
 """Time zones. A zone's changes of offset are read from the database itself, for `kernels/zones.cl`."""
 
 import struct
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from strom_sqla.plan.expressions import Cast, Constant, Expression
-from strom_sqla.plan.types import BYTES, TIMESTAMP, TIMESTAMPTZ
+from strom_sqla.plan.types import BYTES, FIRST_DAY, LAST_DAY, TIMESTAMP, TIMESTAMPTZ
 from strom_sqla.sql.functions.records import Site, device
 
 _UTC_NAMES = {"utc", "etc/utc", "gmt", "etc/gmt"}
 _FIRST, _END = (int(datetime(year, 1, 1, tzinfo=UTC).timestamp()) for year in (1900, 2100))
 # In seconds, each a multiple of the next. No zone has changed its offset and changed it back within the first.
 _STEPS = 172_800, 2_880, 60, 1
+
+
+def _pack(entries: Iterable[tuple[int, int]]) -> Constant:
+    return Constant(b"".join(struct.pack("<2q", start * 10**6, offset * 10**6) for start, offset in entries), BYTES)
+
+
+UTC_TABLE = _pack([(FIRST_DAY * 86_400, 0), ((LAST_DAY + 1) * 86_400, 0)])
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,4 +68,4 @@ def _zone(site: Site, name: str, local_sql: str) -> Zone:
         if not changes:
             break
     entries = [(_FIRST, first_offset), *changes, (end, changes[-1][1] if changes else first_offset)]
-    return Zone(Constant(b"".join(struct.pack("<2q", time * 10**6, new * 10**6) for time, new in entries), BYTES))
+    return Zone(_pack(entries))
