@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from strom_sqla.codegen import tuning
 from strom_sqla.codegen.program import (
     FIRST_COUNTER,
+    LISTED_ROWS,
     PARAMETER_HEAP,
     SCRATCH_HEAP,
     TEXT_LENGTH_BITS,
@@ -54,12 +55,19 @@ class ProgramBuilder:
         self._words: list[Word] = []
         self._capacities: list[Capacity] = []
         self._status_words = FIRST_COUNTER
+        self._recheck_list: int | None = None
         self._heaps: dict[BufferName, int] = {Builtin.SCRATCH: SCRATCH_HEAP, Builtin.PARAMETERS: PARAMETER_HEAP}
         self.scratch_capacity = self.text_capacity()
 
     def counter(self) -> int:
         self._status_words += 1
         return self._status_words - 1
+
+    def recheck_list(self) -> int:
+        if self._recheck_list is None:
+            self._recheck_list = self.counter()
+            self._status_words += 2 * LISTED_ROWS
+        return self._recheck_list
 
     def capacity(self, unit: Unit, expected: float, most: int) -> Capacity:
         limit = power_of_two(most)
@@ -107,6 +115,7 @@ class ProgramBuilder:
             tuple(self.operators),
             self.group_size,
             self.most_work_items,
+            self._recheck_list,
         )
 
 

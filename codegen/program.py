@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 FAULT_WORD = 0  # the gravest fault times 2**32, plus the block of a launch that met it
 FULL_WORD = 1  # the complement of the block of the first launch that ran out of room, or 0
 FIRST_COUNTER = 2
+LISTED_ROWS = 1024  # that one run can list for the database to recheck
 
 
 class Unit(Enum):
@@ -105,11 +106,19 @@ class SortedList:
     scale: int
 
 
+@dataclass(frozen=True, slots=True)
+class Judged:
+    """Like a SortedList, of the identities of the rows to which the database gave this verdict on a condition."""
+
+    condition: int
+    verdict: bool
+
+
 class Resuming(Enum):
     FLAG = "flag"  # 1 if this launch continues a suspended one
 
 
-Word = int | Capacity | LiteralWord | DictionaryCode | CodeSet | SortedList | Resuming
+Word = int | Capacity | LiteralWord | DictionaryCode | CodeSet | SortedList | Judged | Resuming
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,6 +159,7 @@ class Program:
     operators: tuple[OperatorCounts, ...]
     group_size: int
     most_work_items: int
+    recheck_list: int | None  # where it starts among the status words; see kernels/rechecks.cl
 
 
 # How a text is named in one word: its heap, its offset there, and its length. See `text` in kernels/types.cl.

@@ -8,6 +8,7 @@ from functools import partial
 
 from strom_sqla.codegen import numbers
 from strom_sqla.codegen.conversions import stored_text
+from strom_sqla.codegen.faults import Fault
 from strom_sqla.codegen.forms import Coding, Form, Value, varying
 from strom_sqla.codegen.kernel import Kernel
 from strom_sqla.codegen.layout import Layout
@@ -90,6 +91,8 @@ def _column_reader(
             null = kernel.let(
                 "bool", f"!bit_is_set({kernel.reads(part(Part.VALIDITY), 'uint', 'valid')}, {index})", "null"
             )
+        if profile.odd:
+            kernel.fail_if(f"bit_is_set({kernel.reads(part(Part.ODD), 'uint', 'odd')}, {index})", Fault.CANNOT_HOLD)
         value = kernel.value(stored, code(kernel, index), null)
         if not profile.scales_vary:
             return value

@@ -124,6 +124,8 @@ class _Compiler:
                 return cast(kernel, self.value(operand), type)
             case ex.Call():
                 return self._call(expression)
+            case ex.Rechecked(condition):  # inside another expression, where its faults stay the statement's
+                return self.value(condition)
         raise Declined("A subquery in this position is not supported.")
 
     def _comparison(self, comparison: ex.Comparison) -> Value:

@@ -12,9 +12,10 @@ from strom_sqla.codegen.forms import Form, Value
 from strom_sqla.codegen.kernel import ROW, Kernel
 from strom_sqla.codegen.lookups import look_up
 from strom_sqla.codegen.program import Count
+from strom_sqla.codegen.rechecks import rechecked
 from strom_sqla.codegen.relations import Reader, Relation
 from strom_sqla.codegen.scalars import call_function, form_of
-from strom_sqla.plan.expressions import Column, Expression, columns_of
+from strom_sqla.plan.expressions import Column, Expression, Rechecked, columns_of
 
 _private_ids = numbers_from(-1, -1)  # the plan's own are not negative
 
@@ -45,6 +46,8 @@ class Row:
         if expression not in self._values:
             if isinstance(expression, Column):
                 value = self._definitions[expression](self)
+            elif isinstance(expression, Rechecked):
+                value = rechecked(self, expression, role)
             else:
                 columns = {column: self.value(column) for column in columns_of(expression)}
                 lookup = partial(look_up, largest(self.kernel.size) * self.kernel.survival)

@@ -28,6 +28,8 @@ class SourceColumn:
     - `fixed_size_binary(16)`, in the layout of `Encoding.WIDE`;
     - `float32` or `float64`;
     - `binary` or `large_binary`.
+
+    An integer outside the `limits()` of the column's type stands for a value that the device cannot hold.
     """
 
     values: pa.ChunkedArray

@@ -1,6 +1,7 @@
 """Runs a generated program on a device, and decodes its result."""
 
+from strom_sqla.execution.parameters import Verdicts
 from strom_sqla.execution.prepared import OperatorRows, PreparedPlan, Result
-from strom_sqla.execution.run import KernelFault
+from strom_sqla.execution.run import KernelFault, Undecided
 
-__all__ = ["KernelFault", "OperatorRows", "PreparedPlan", "Result"]
+__all__ = ["KernelFault", "OperatorRows", "PreparedPlan", "Result", "Undecided", "Verdicts"]

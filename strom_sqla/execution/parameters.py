@@ -14,6 +14,8 @@ from strom_sqla.plan.expressions import Constant
 from strom_sqla.plan.statistics import LONGEST_TEXT
 from strom_sqla.plan.types import Datum, Interval
 
+Verdicts = Mapping[tuple[int, int], bool]  # the database's, by a condition's number and a row's identity
+
 _WORD = 2**64 - 1
 
 
@@ -26,8 +28,8 @@ class ParameterLayout:
         self._literals = [(at, w) for at, w in enumerate(words) if not isinstance(w, int | p.Capacity | p.Resuming)]
         self._flags = [at for at, word in enumerate(words) if isinstance(word, p.Resuming)]
 
-    def fill(self, values: Sequence[Datum]) -> NDArray[np.uint64]:
-        tail = _Tail(len(self._fixed), values)
+    def fill(self, values: Sequence[Datum], verdicts: Verdicts) -> NDArray[np.uint64]:
+        tail = _Tail(len(self._fixed), values, verdicts)
         words = self._fixed.copy()
         for at, word in self._literals:
             words[at] = tail.word(word) & _WORD
@@ -45,12 +47,13 @@ class ParameterLayout:
 
 
 class _Tail:
-    def __init__(self, start: int, values: Sequence[Datum]) -> None:
+    def __init__(self, start: int, values: Sequence[Datum], verdicts: Verdicts) -> None:
         self.bytes = bytearray()
         self._start = start
         self._values = values
+        self._verdicts = verdicts
 
-    def word(self, word: p.LiteralWord | p.DictionaryCode | p.CodeSet | p.SortedList) -> int:
+    def word(self, word: p.LiteralWord | p.DictionaryCode | p.CodeSet | p.SortedList | p.Judged) -> int:
         match word:
             case p.LiteralWord(literal, half):
                 return self._bits(self._value(literal)) >> 64 * half
@@ -61,8 +64,13 @@ class _Tail:
                 bits, size = sum(1 << code for code in codes), len(dictionary.values)
                 return bits if size <= 64 else self._append(bits.to_bytes(size // 8 + 1, "little"))
             case p.SortedList():
-                items = self._sorted(word)
-                return self._append(struct.pack(f"<{len(items) + 1}q", len(items), *items))
+                return self._list(self._sorted(word))
+            case p.Judged(condition, verdict):
+                judged = self._verdicts.items()
+                return self._list(sorted(row for (number, row), v in judged if number == condition and v == verdict))
+
+    def _list(self, items: Sequence[int]) -> int:
+        return self._append(struct.pack(f"<{len(items) + 1}q", len(items), *items))
 
     def _value(self, literal: p.Literal) -> Datum:
         return literal.value if isinstance(literal, Constant) else self._values[literal.index]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from strom_sqla.codegen.pipelines import generate
 from strom_sqla.codegen.program import Capacity, Unit, power_of_two
 from strom_sqla.execution.decoding import decode
-from strom_sqla.execution.parameters import ParameterLayout
+from strom_sqla.execution.parameters import ParameterLayout, Verdicts
 from strom_sqla.execution.run import Run
 from strom_sqla.plan.catalog import Table
 from strom_sqla.plan.expressions import Call
@@ -78,13 +78,13 @@ class PreparedPlan:
     def ready(self) -> bool:
         return bool(self._kernels) or all(build.done() for build in self._builds)
 
-    def run(self, tables: Mapping[Table, TableVersion], values: Sequence[Datum]) -> Result:
+    def run(self, tables: Mapping[Table, TableVersion], values: Sequence[Datum], verdicts: Verdicts) -> Result:
         program = self._program
         self._kernels = self._kernels or [build.kernel() for build in self._builds]
         tables = {**tables, **self._lookup_tables} if self._lookup_tables else tables
         with self._device.lock:
             run = Run(program, self._kernels, self._layout, self._device, tables, dict(self._sizes))
-            rows, text = run.execute(values)
+            rows, text = run.execute(values, verdicts)
             self._learn(run.status)
             columns = decode(program.output.layout, rows, text)
         operators = (OperatorRows(o.name, run.count(o.rows_in), run.count(o.rows_out)) for o in program.operators)

@@ -12,6 +12,7 @@ from strom_sqla.codegen.faults import Fault
 from strom_sqla.codegen.program import (
     FAULT_WORD,
     FULL_WORD,
+    LISTED_ROWS,
     BufferName,
     Builtin,
     Capacity,
@@ -25,7 +26,7 @@ from strom_sqla.codegen.program import (
     power_of_two,
 )
 from strom_sqla.errors import Declined
-from strom_sqla.execution.parameters import ParameterLayout
+from strom_sqla.execution.parameters import ParameterLayout, Verdicts
 from strom_sqla.plan.catalog import Table
 from strom_sqla.plan.types import Datum
 
@@ -48,6 +49,18 @@ _FAULTS = {
 class KernelFault(Declined):
     """A kernel met something on which only the database can rule."""
 
+    def __init__(self, kind: Fault) -> None:
+        super().__init__(f"A kernel met {_FAULTS[kind]}.")
+        self.kind = kind
+
+
+class Undecided(Exception):
+    """The run lacked the database's verdicts on these rows, each a condition's number and a row's identity."""
+
+    def __init__(self, rows: set[tuple[int, int]]) -> None:
+        super().__init__()
+        self.rows = rows
+
 
 class Run:
     """Use it under the device's lock. `sizes` is changed as buffers grow."""
@@ -67,10 +80,10 @@ class Run:
         self._control: list[Buffer] = []
         self.status: list[int] = []
 
-    def execute(self, values: Sequence[Datum]) -> tuple[NDArray[np.uint64], bytes]:
+    def execute(self, values: Sequence[Datum], verdicts: Verdicts) -> tuple[NDArray[np.uint64], bytes]:
         """Returns the result's rows and text."""
         try:
-            return self._execute(self._layout.fill(values))
+            return self._execute(self._layout.fill(values, verdicts))
         finally:
             self._release()
             for buffer in self._control:
@@ -95,7 +108,8 @@ class Run:
             ahead = [(buffer := self._buffer(name), min(buffer.size, _READ_AHEAD)) for name in results]
             state, *read = device.read((status, status.size), *ahead)
             self.status = state.view(np.uint64).tolist()
-            if not self.status[FAULT_WORD] and not self.status[FULL_WORD]:
+            self._require_verdicts()
+            if not self.status[FAULT_WORD] and not self.status[FULL_WORD] and not self._listed():
                 break
             resumed = self._make_room()
 
@@ -106,6 +120,22 @@ class Run:
             read = device.read(*((self._buffers[name], max(n, 1)) for name, n in zip(results, lengths, strict=True)))
         rows = read[0][: lengths[0]].view(np.uint64).reshape(-1, output.rows.item_bytes // 8)
         return rows, read[1][: lengths[1]].tobytes() if len(read) > 1 else b""
+
+    def _require_verdicts(self) -> None:
+        """Comes before all faults, which may be only the consequence of dropping the listed rows."""
+        if (listed := self._listed()) and not self._full_texts():
+            raise Undecided(listed)
+
+    def _listed(self) -> set[tuple[int, int]]:
+        start = self._program.recheck_list
+        if start is None:
+            return set()
+        words = self.status[start + 1 : start + 1 + 2 * min(self.status[start], LISTED_ROWS)]
+        return set(zip(words[::2], words[1::2], strict=True))
+
+    def _full_texts(self) -> list[Capacity]:
+        """Text that found no room was left empty, so any fault may be only its consequence."""
+        return [c for c in self._program.capacities if c.unit is Unit.BYTES and self.status[c.counter] > self._sizes[c]]
 
     def _launch_from(self, first: Launch | None, parameters: Buffer, status: Buffer) -> None:
         program = self._program
@@ -133,11 +163,10 @@ class Run:
     def _make_room(self) -> Launch | None:
         """Grows what was full. Returns the launch to resume, or None to start again."""
         sizes, status = self._sizes, self.status
-        # Text that found no room was left empty, so any other fault may be only its consequence.
-        full = [c for c in self._program.capacities if c.unit is Unit.BYTES and status[c.counter] > sizes[c]]
+        full = self._full_texts()
         if not full:
             if status[FAULT_WORD]:
-                raise KernelFault(f"A kernel met {_FAULTS[Fault(status[FAULT_WORD] >> 32)]}.")
+                raise KernelFault(Fault(status[FAULT_WORD] >> 32))
             launch = next(each for each in self._program.launches if each.block == ~status[FULL_WORD] % 2**64)
             if launch.fills[0].unit is Unit.ROWS:
                 self._extend(launch.fills[0])

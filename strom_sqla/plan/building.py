@@ -42,7 +42,7 @@ from strom_sqla.plan.types import INT4, SqlType
 
 PERCENTILES = (Reduction.PERCENTILE_BELOW, Reduction.PERCENTILE_ABOVE, Reduction.PERCENTILE_DISCRETE)
 
-_LARGEST_REPEATED = 150  # nodes; copies multiply with each level of nesting
+_LARGEST_REPEATED = 600  # nodes; copies multiply with each level of nesting
 
 # Negative, so they never meet the binder's. `renumbered` removes them from a finished plan.
 _new_ids = itertools.count(-1, -1)

@@ -3,7 +3,9 @@
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
-from strom_sqla.plan.types import SqlType
+from strom_sqla.plan.types import INT8, SqlType
+
+IDENTITY = -1  # the position of a column that every table has: the number by which its database finds a row
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +21,9 @@ class Table:
     identity: Hashable  # the backend's own key
     name: str  # for people
     columns: tuple[TableColumn, ...] = field(hash=False)  # tables are looked up for every launch
+
+    def column(self, position: int) -> TableColumn:
+        return TableColumn("(row identity)", INT8) if position == IDENTITY else self.columns[position]
 
 
 @dataclass(frozen=True, slots=True)

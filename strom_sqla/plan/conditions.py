@@ -21,6 +21,7 @@ from strom_sqla.plan.expressions import (
     Not,
     Operator,
     Or,
+    Rechecked,
     operands,
     walk,
 )
@@ -110,6 +111,8 @@ def required_by(conditions: Iterable[Expression]) -> set[Column]:
                 columns |= required_by(condition.terms)
             case Or():
                 columns |= set.intersection(*(required_by((term,)) for term in condition.terms))
+            case Rechecked():
+                columns |= required_by((condition.condition,))
             case Not(IsNull(operand)):
                 columns |= nulled_by(operand)
             case _:

@@ -189,6 +189,16 @@ class Call:
 
 
 @dataclass(frozen=True, slots=True)
+class Rechecked:
+    """A condition on one table's row, which the database decides where it faults. Only its being true matters."""
+
+    condition: Expression
+    identity: Expression  # of the row
+    number: int  # among the statement's
+    type: SqlType = BOOL
+
+
+@dataclass(frozen=True, slots=True)
 class ScalarSubquery:
     """The one column of at most one row. Like the next two, it may read outer columns, and no optimized plan has it."""
 
@@ -227,6 +237,7 @@ Expression = (
     | Coalesce
     | Cast
     | Call
+    | Rechecked
     | ScalarSubquery
     | Exists
     | AnySubquery
@@ -252,6 +263,8 @@ def map_operands(expression: Expression, change: Callable[[Expression], Expressi
             return Case(branches, change(expression.otherwise), expression.type)
         case Call():
             return replace(expression, arguments=tuple(map(change, expression.arguments)))
+        case Rechecked():
+            return Rechecked(change(expression.condition), change(expression.identity), expression.number)
         case AnySubquery():
             return replace(expression, test=change(expression.test))
         case _:
@@ -272,6 +285,8 @@ def operands(expression: Expression) -> tuple[Expression, ...]:
             return *(part for branch in expression.branches for part in branch), expression.otherwise
         case Call():
             return expression.arguments
+        case Rechecked():
+            return expression.condition, expression.identity
         case AnySubquery():
             return (expression.test,)
         case _:

@@ -129,6 +129,8 @@ def _text(expression: ex.Expression) -> str:
             return f"{_text(expression.operand)}::{expression.type}"
         case ex.Call():
             return f"{expression.function.name}({_list(expression.arguments)})"
+        case ex.Rechecked():
+            return f"recheck({_text(expression.condition)})"
         case ex.ScalarSubquery():
             return "(subquery)"
         case ex.Exists():

@@ -23,6 +23,7 @@ from strom_sqla.plan.expressions import (
     Operator,
     Or,
     Parameter,
+    Rechecked,
     columns_of,
 )
 from strom_sqla.plan.statistics import ColumnProfile, Encoding
@@ -96,7 +97,9 @@ class Selectivity:
             case And():
                 return self.narrow(condition.terms, spreads, rows)
             case Or():
-                return 1 - math.prod(1 - self._share(term, dict(spreads), rows) for term in condition.terms)
+                return self._either(condition.terms, spreads, rows)
+            case Rechecked():
+                return self.narrow((condition.condition,), spreads, rows)
             case Not():
                 return 1 - self._share(condition.operand, dict(spreads), rows)
             case IsNull():
@@ -117,6 +120,15 @@ class Selectivity:
                 return _UNKNOWN_TEST
             case _:
                 return 0.5
+
+    def _either(self, terms: Sequence[Expression], spreads: Spreads, rows: float) -> float:
+        narrowed = [dict(spreads) for _ in terms]
+        share = 1 - math.prod(1 - self._share(term, own, rows) for term, own in zip(terms, narrowed, strict=True))
+        for column in reads(*terms) & spreads.keys():
+            spread, left = spreads[column], sum(own[column].distinct for own in narrowed)
+            if left < spread.distinct:
+                spreads[column] = _part_of(spread, left / spread.distinct, spread.bounds)
+        return share
 
     def _among(self, operand: Expression, count: int, spreads: Spreads, rows: float) -> float:
         spread = spread_of(operand, spreads, rows)

@@ -25,6 +25,7 @@ class Part(Enum):
     OFFSETS = "offsets"  # one more uint32 than there are strings
     BYTES = "bytes"
     SCALES = "scales"  # only with `scales_vary`: each row's display scale, in one byte
+    ODD = "odd"  # only with `odd`: a bit like VALIDITY's, set if the row's value is one that the device cannot hold
 
 
 LONGEST_TEXT = 2**21 - 1  # bytes in one value
@@ -59,6 +60,7 @@ class ColumnProfile:
     scale: int = 0  # at which a numeric's digits are stored
     scales_vary: bool = False
     dictionary: Dictionary | None = None
+    odd: int = 0  # rows whose value the device cannot hold. They are not NULL, and the other facts leave them out.
 
 
 @dataclass(frozen=True, slots=True)

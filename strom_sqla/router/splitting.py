@@ -12,11 +12,11 @@ from strom_sqla.backends.session import Assumptions, ColumnType, Description, Pa
 from strom_sqla.errors import Declined, Unsupported
 from strom_sqla.execution import Result
 from strom_sqla.options import Mode
+from strom_sqla.router import statements
 from strom_sqla.router.link import Request, Rows
 from strom_sqla.router.planned import Descriptions, Versions
 from strom_sqla.router.recent import Recent
 from strom_sqla.router.report import Report
-from strom_sqla.router.statements import TRUST_FACTOR
 from strom_sqla.sql.splitting import MOST_ROWS, Split, Template, splits
 
 Stage = TypeVar("Stage")
@@ -44,7 +44,7 @@ class _Variant:
     too_large: Recent[tuple[str, ...]] = field(default_factory=lambda: Recent(_KEPT_REFUSALS))
 
     def rest(self, started: float, refusal: tuple[str, ...]) -> None:
-        self.rests_until, self.refusal = started + (time.monotonic() - started) * TRUST_FACTOR, refusal
+        self.rests_until, self.refusal = started + (time.monotonic() - started) * statements.TRUST_FACTOR, refusal
 
 
 _variants: Recent[tuple[_Variant, ...]] = Recent(_KEPT_SHAPES)
@@ -147,6 +147,9 @@ class Splitter(Generic[Stage]):
         @cache
         def names_of(query: Template) -> Sequence[str]:
             unanswered.add(query)
+            largest = max(map(session.estimate_rows, catalog.assumptions().tables), default=0)
+            if self.request.mode is Mode.AUTO and largest < statements.SMALL_TABLE_ROWS:
+                raise Declined()
             names = session.describe(*self._sql(query)).names
             unanswered.remove(query)
             return names

@@ -21,6 +21,7 @@ from strom_sqla.plan.nodes import Filter, Join, JoinKind, Landmark, Node, SortKe
 from strom_sqla.plan.types import INT8
 from strom_sqla.sql import syntax
 from strom_sqla.sql.operators import integer
+from strom_sqla.sql.rechecks import bind_filter
 from strom_sqla.sql.scalars import ScalarBinder
 from strom_sqla.sql.scope import Binder, Environment, Field, OuterScope, Relation, each, find_field, projected
 from strom_sqla.sql.syntax import Side
@@ -85,7 +86,7 @@ def _join(join: syntax.Join, environment: Environment, lateral: Environment) -> 
     fields, conditions = _using(left, right, using, join.side, binder)
     if join.on is not None:
         seen = lateral if binder.operators.rules.implicit_lateral else environment
-        conditions += conjuncts(ScalarBinder(seen, fields).filter(join.on))
+        conditions += conjuncts(bind_filter(ScalarBinder(seen, fields), join.on))
     right_node = right.node
     if join.as_of:
         if join.side not in (Side.INNER, Side.LEFT) or using:

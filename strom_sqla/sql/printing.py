@@ -70,14 +70,17 @@ class Printer:
             case syntax.Function("extract", (syntax.Name((unit,)), source)):
                 return f"EXTRACT({quoted(unit)} FROM {self.text(source)})"
             case syntax.Function(name, arguments) if node == syntax.Function(name, arguments):
-                return f"{name if name in _KEYWORD_FUNCTIONS else _identifier(name)}({self._list(arguments)})"
+                return f"{name if name in _KEYWORD_FUNCTIONS else identifier(name)}({self._list(arguments)})"
             case syntax.Cast(operand, syntax.TypeName((name,), modifiers, False)) if name.replace(" ", "").isalnum():
                 sizes = f"({', '.join(str(self.modifier(slot)) for slot in modifiers)})" if modifiers else ""
                 return f"CAST({self.text(operand)} AS {name}{sizes})"
+            case syntax.IntervalOf(amount, unit):
+                count = self.slot(amount) if isinstance(amount, syntax.Slot) else f"({self.text(amount)})"
+                return f"(INTERVAL {count} {unit})"
             case syntax.In(operand, syntax.Row(items)):
                 return f"({self.text(operand)} IN ({self._list(items)}))"
             case syntax.Collate(operand, collation):
-                return f"({self.text(operand)} COLLATE {_identifier(collation)})"
+                return f"({self.text(operand)} COLLATE {identifier(collation)})"
             case syntax.Case(subject, branches, otherwise):
                 whens = " ".join(f"WHEN {self.text(when)} THEN {self.text(then)}" for when, then in branches)
                 return f"CASE {self.text(subject) if subject else ''} {whens} ELSE {self.text(otherwise)} END"
@@ -87,7 +90,7 @@ class Printer:
         return ", ".join(map(self.text, nodes))
 
 
-def _identifier(name: str) -> str:
+def identifier(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 

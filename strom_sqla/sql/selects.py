@@ -12,6 +12,7 @@ from strom_sqla.sql.aggregates import AggregateBuilder, Reducer
 from strom_sqla.sql.grouping import Grouping
 from strom_sqla.sql.joins import bind_source
 from strom_sqla.sql.output_names import name_after_content
+from strom_sqla.sql.rechecks import bind_filter
 from strom_sqla.sql.scalars import ScalarBinder
 from strom_sqla.sql.scope import Environment, Field, Relation, all_steps, each, find_field
 from strom_sqla.sql.syntax import Function, Item, Scalar
@@ -63,7 +64,7 @@ class _SelectBinder:
 
         def condition(node: Scalar | None, binder: ScalarBinder, into: list[Expression]) -> None:
             if node is not None:
-                into.append(binder.filter(node) if binder is self._rows else self._lift(binder.filter(node)))
+                into.append(bind_filter(binder, node) if binder is self._rows else self._lift(binder.filter(node)))
 
         def outputs() -> None:
             fields.extend(each(self._lifted_output, range(len(self._items))))

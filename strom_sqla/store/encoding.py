@@ -11,6 +11,7 @@ from strom_sqla.plan.statistics import Part
 from strom_sqla.plan.types import Kind, SqlType
 from strom_sqla.store.chunks import Array, Chunks, Encoded
 from strom_sqla.store.numbers import encode_floats, encode_integers, encode_intervals
+from strom_sqla.store.odd_rows import encode_with_odd_rows
 from strom_sqla.store.strings import encode_strings
 
 
@@ -25,7 +26,7 @@ def encode(source: SourceColumn, sql_type: SqlType) -> Encoded | Unfit:
         case Kind.INTERVAL:
             encoded = encode_intervals(chunks)
         case _:
-            encoded = encode_integers(chunks, sql_type)
+            encoded = encode_integers(chunks, sql_type) or encode_with_odd_rows(chunks, sql_type)
     if isinstance(encoded, Unfit):
         return encoded
     if chunks.nulls:

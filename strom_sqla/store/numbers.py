@@ -5,28 +5,21 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from strom_sqla.backends.columns import WIDE, WIDE_INTERVAL, WIDE_WORDS, Unfit, raw_values, validity
+from strom_sqla.backends.columns import WIDE, WIDE_INTERVAL, WIDE_WORDS, raw_values, validity
 from strom_sqla.plan.statistics import ColumnProfile, Encoding, Part
 from strom_sqla.plan.types import Kind, SqlType
 from strom_sqla.store.chunks import Array, Chunks, Encoded, width_for
 from strom_sqla.store.distinct import estimate_distinct, fold_words, survey_integers
 
-_OUT_OF_RANGE = {
-    Kind.DATE: "a date that is infinite or outside the years 1 to 9999",
-    Kind.TIMESTAMP: "a timestamp that is infinite or outside the years 1 to 9999",
-    Kind.TIMESTAMPTZ: "a timestamp that is infinite or outside the years 1 to 9999",
-    Kind.TIME: "the time 24:00:00",
-}
 
-
-def encode_integers(chunks: Chunks, sql_type: SqlType) -> Encoded | Unfit:
-    """For every type whose values are integers on the device."""
+def encode_integers(chunks: Chunks, sql_type: SqlType) -> Encoded | None:
+    """For every type whose values are integers on the device. None if a value is outside the type's limits."""
     ranges = [found for found in chunks.map(_range) if found]
     minimum = min((low for low, _ in ranges), default=0)
     maximum = max((high for _, high in ranges), default=0)
     least, greatest = sql_type.limits()
     if minimum < least or maximum > greatest:
-        return Unfit(_OUT_OF_RANGE.get(sql_type.kind, "a number of more than 38 digits"))
+        return None
     if sql_type.kind is Kind.UUID or minimum < -(2**63) or maximum >= 2**63:
         return _encode_wide(chunks, minimum, maximum)
 

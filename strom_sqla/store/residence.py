@@ -81,7 +81,7 @@ def cache_info(database: Hashable) -> list[ResidentColumn]:
     return [
         ResidentColumn(
             table=entry.table.name,
-            column=entry.table.columns[position].name,
+            column=entry.table.column(position).name,
             rows=entry.version.profile.rows,
             nbytes=column.nbytes,
             encoding=column.profile.encoding.value,
@@ -163,7 +163,7 @@ def _drop_outdated(database: Hashable, snapshot: Snapshot, device: Device) -> No
 
 def _add_columns(fetched: Fetched, entries: Mapping[Table, _Entry], device: Device) -> None:
     for table, position, source in fetched.columns:
-        entry, column = entries[table], table.columns[position]
+        entry, column = entries[table], table.column(position)
         if (
             not isinstance(source, Unfit)
             and not len(source.values) == fetched.rows[table] == entry.version.profile.rows

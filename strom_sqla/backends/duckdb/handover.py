@@ -26,7 +26,7 @@ def rows_query(names: Sequence[str], types: Sequence[ColumnType], columns: Seque
         separator, null = itertools.islice((c for c in map(chr, itertools.count(1)) if c not in content), 2)
         packed = separator.join(["", *(null if text is None else text for text in texts)])
         parts += [
-            "CAST(nullif(unnest(system.main.string_split(",
+            'CAST(system.main."nullif"(unnest(system.main.string_split(',
             (packed,),
             ",",
             (separator,),

@@ -15,8 +15,9 @@ from strom_sqla.backends.postgresql.channel import Channel
 from strom_sqla.backends.postgresql.freshness import SNAPSHOT
 from strom_sqla.backends.postgresql.packing import Packing
 from strom_sqla.backends.postgresql.quoting import identifier, literal
+from strom_sqla.backends.postgresql.rechecks import identity_bytes
 from strom_sqla.backends.session import Columns
-from strom_sqla.plan.catalog import Table
+from strom_sqla.plan.catalog import IDENTITY, Table
 
 PIECE_PAGES = 2048
 # Rows must come in the order of their ctid, so that a column that is read later lines up. So each piece is a plain
@@ -45,17 +46,7 @@ class Source:
 
 
 def fetch(channel: Channel, sources: Mapping[Table, Source], columns: Columns, snapshot: str) -> Fetched:
-    packings = {
-        table: [
-            Packing(
-                f"source.{identifier(table.columns[position].name)}",
-                table.columns[position].type,
-                nullable=position not in sources[table].relation.never_null,
-            )
-            for position in positions
-        ]
-        for table, positions in columns.items()
-    }
+    packings = {table: [_packing(table, sources[table].relation, at) for at in columns[table]] for table in columns}
     pieces = [(table, condition) for table in columns for condition in _conditions(sources[table])]
     fields = {table: [text for packing in packings[table] for text in packing.aggregates] for table in columns}
     most_fields = max(map(len, fields.values()))
@@ -81,12 +72,19 @@ def fetch(channel: Channel, sources: Mapping[Table, Source], columns: Columns, s
     def unpack() -> Iterator[tuple[Table, int, SourceColumn | Unfit]]:
         for table, positions in columns.items():
             for position, packing in zip(positions, packings[table], strict=True):
-                collation = table.columns[position].type.collation
+                collation = table.column(position).type.collation
                 own = [(count, [packed.pop(0) for _ in packing.aggregates]) for count, packed in received[table]]
                 yield table, position, packing.unpack(own, partial(_collate, channel, collation) if collation else None)
 
     counts = {table: sum(count for count, _ in received[table]) for table in columns}
     return Fetched(counts, unpack(), in_snapshot=all(row[1] == snapshot for row in rows))
+
+
+def _packing(table: Table, relation: Relation, position: int) -> Packing:
+    column = table.column(position)
+    if position == IDENTITY:
+        return Packing.of_bytes(identity_bytes(relation))
+    return Packing(f"source.{identifier(column.name)}", column.type, nullable=position not in relation.never_null)
 
 
 def _conditions(source: Source) -> list[str]:

@@ -9,7 +9,6 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from strom_sqla.backends.columns import (
-    WIDE,
     WIDE_INTERVAL,
     Collate,
     SourceColumn,
@@ -18,7 +17,8 @@ from strom_sqla.backends.columns import (
     spread,
     uuid_words,
 )
-from strom_sqla.plan.types import DAY_MICROSECONDS, Kind, SqlType
+from strom_sqla.backends.postgresql.numerics import parse_numerics
+from strom_sqla.plan.types import DAY_MICROSECONDS, INT8, Kind, SqlType
 
 _EPOCH_DAYS = 10_957  # from 1970 to 2000, where PostgreSQL counts from
 _SENT_INTERVAL = np.dtype([("microseconds", ">i8"), ("days", ">i4"), ("months", ">i4")])
@@ -31,7 +31,7 @@ _FIXED = {
     Kind.UUID: ("uuid_send", "V16"),
     Kind.INTERVAL: ("interval_send", "V16"),
 }
-_NOT_A_NUMBER = Unfit("a numeric that is NaN, infinite or longer than 38 digits")
+_BEYOND_18_DIGITS = 2**63 - 1
 
 
 class Packing:
@@ -50,6 +50,7 @@ class Packing:
             self.aggregates = [self._fixed(column, f"float{width}send", f">f{width}")]
         elif kind is Kind.NUMERIC and sql_type.precision is not None and sql_type.precision <= 18:
             digits = f"(nullif({column}::numeric, 'NaN') * {10 ** (sql_type.scale or 0)}::numeric)::int8"
+            digits = f"coalesce({digits}, CASE WHEN {column} IS NOT NULL THEN {_BEYOND_18_DIGITS} END)"
             self.aggregates = [self._fixed(digits, "int8send", ">i8")]
         elif kind is Kind.BYTES:
             self.aggregates = [_joined(f"{column}::bytea"), _joined(f"int4send(length({column}::bytea))")]
@@ -58,18 +59,25 @@ class Packing:
         if nullable:
             self.aggregates.append(_joined(f"boolsend({column} IS NOT NULL)"))
 
+    @classmethod
+    def of_bytes(cls, value: str) -> "Packing":
+        """For an int8 that is never NULL, given as SQL for the bytes that send it."""
+        packing = cls(value, INT8, nullable=False)
+        packing.aggregates = [_joined(value)]
+        return packing
+
     def unpack(self, pieces: Sequence[tuple[int, Sequence[Any]]], collate: Collate | None) -> SourceColumn | Unfit:
         """Each piece is a number of rows, and what the aggregates made of them."""
         sql_type = self._type
         chunks = [self._unpack_piece(rows, fields) for rows, fields in pieces if rows]
         if any(chunk is None for chunk in chunks):
-            return _NOT_A_NUMBER if sql_type.kind is Kind.NUMERIC else Unfit("a value that cannot be read")
+            return Unfit("a value that cannot be read")
         values = pa.chunked_array(chunks, None if chunks else pa.large_binary())
         if sql_type.kind is Kind.ENUM:
             codes = pc.index_in(values, value_set=pa.array(sql_type.labels, pa.large_binary()))
             return SourceColumn(codes) if codes.null_count == values.null_count else Unfit("an unknown label")
         if sql_type.kind is Kind.NUMERIC and self._dtype is None:
-            return _parse_numerics(values.cast(pa.large_string()), sql_type.scale)
+            return parse_numerics(values.cast(pa.large_string()), sql_type.scale)
         return SourceColumn(values, scale=sql_type.scale or 0, collate=collate)
 
     def _fixed(self, value: str, send: str, dtype: str) -> str:
@@ -117,18 +125,3 @@ class Packing:
 
 def _joined(value: str) -> str:
     return f"string_agg({value}, ''::bytea)"
-
-
-def _parse_numerics(texts: pa.ChunkedArray, declared_scale: int | None) -> SourceColumn | Unfit:
-    points, lengths = pc.find_substring(texts, "."), pc.binary_length(texts)
-    scales = pc.if_else(pc.less(points, 0), 0, pc.subtract(pc.subtract(lengths, points), 1))
-    scale = declared_scale or pc.max(scales).as_py() or 0
-    whole_digits = pc.binary_length(pc.replace_substring_regex(texts, r"^-?0*|\..*", ""))
-    if (pc.max(whole_digits).as_py() or 0) + scale > 38:
-        return _NOT_A_NUMBER
-    try:
-        digits = texts.cast(pa.decimal128(38, scale))
-    except pa.ArrowInvalid:
-        return _NOT_A_NUMBER
-    values = pa.chunked_array([chunk.view(WIDE) for chunk in digits.chunks], WIDE)
-    return SourceColumn(values, scale=scale, scales=scales if declared_scale is None else None)

@@ -120,6 +120,7 @@ class Cutter:
         self._keys: list[Terms] | None = None  # None where the device does not group
         self._moved: list[tuple[Terms, Column]] = []
         self._by_value: dict[Expression, str] = {}
+        self._sees_aliases = False
 
     def cuts(self) -> Iterator[Cut]:
         """Those that leave the least to the database come first."""
@@ -146,14 +147,17 @@ class Cutter:
 
     def _cut(self, source: Terms, keys: list[Terms] | None, condition: Terms) -> Iterator[Cut]:
         block = self._block
-        self._keys, self._moved, self._by_value = keys, [], {}
+        self._keys, self._moved, self._by_value, self._sees_aliases = keys, [], {}, False
         values = [self._rewrite(item.value) for item in self._items]
+        self._sees_aliases = True
         aliases = [item.alias or name_term(name) for item, name in zip(self._items, self._names, strict=True)]
         items = joined(",", (written(value, "AS", [alias]) for value, alias in zip(values, aliases, strict=True)))
         outer = written("SELECT", self._rewrite(block.distinct), items, FROM_ROWS)
         outer += clause("WHERE", self._rewrite(condition))
         for keyword in (*(("GROUP", "HAVING") if keys is None else ()), "WINDOW", "QUALIFY", "ORDER"):
             outer += clause(keyword + " BY" * (keyword in ("GROUP", "ORDER")), self._rewrite(block[keyword]))
+        if keys == []:  # Only an aggregate makes one group of all the rows.
+            self._move(written("count(*)"))
         moved = self._moved or [(written("TRUE"), Column("strom_1"))]
         columns = tuple(column for _, column in moved)
         selected = (written(value, f"AS strom_{number}") for number, (value, _) in enumerate(moved, 1))
@@ -175,11 +179,13 @@ class Cutter:
         yield Cut(inner, written(outer, block["LIMIT"]), columns, proof, False, bool(condition) and keys is None)
 
     def _expand(self, item: Item) -> list[Item]:
-        value = item.value
+        value, excluded = item.value, []
+        if word_at(value, len(value) - 2) == "EXCLUDE":
+            value, excluded = value[:-2], [self._field(name) for name in listed(value[-1].inside)]
         if word_at(value, len(value) - 1) != "*":
             return [item]
         qualifier = [term.name or "" for term in value[:-1:2]]
-        fields = [field for field in self._fields if field.is_in(qualifier)]
+        fields = [field for field in self._fields if field.is_in(qualifier) and field not in excluded]
         if not all(field.name and self._find((*field.table[-1:], field.name)) is field for field in fields):
             raise Declined(_NO_CUT)
         return [Item(dotted(*field.table[-1:], field.name), None) for field in fields]
@@ -314,7 +320,8 @@ class Cutter:
         if self._keys is None or any((key := self._field(terms)) and key.value == field.value for terms in self._keys):
             return True
         is_unit = name[0].word.lower() in self._rules.interval_keywords
-        return self._rules.dependent_columns and (len(name) > 1 or not (name[0].name in self._aliases or is_unit))
+        is_alias = self._sees_aliases and name[0].name in self._aliases
+        return self._rules.dependent_columns and (len(name) > 1 or not (is_alias or is_unit))
 
     def _move(self, value: Terms) -> str:
         for known, column in self._moved:
