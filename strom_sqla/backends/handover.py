@@ -21,3 +21,9 @@ def texts_of(
     writers = {**_WRITERS, bytes: write_bytes, Interval: write_interval}
     write = next((writers.get(type(value), str) for value in column if value is not None), str)
     return [None if value is None else write(value) for value in column]
+
+
+def quoted_items(texts: Sequence[str | None]) -> str:
+    """What stands between the brackets of an array's text."""
+    escaped = (None if text is None else text.replace("\\", "\\\\").replace('"', '\\"') for text in texts)
+    return ",".join("NULL" if text is None else f'"{text}"' for text in escaped)

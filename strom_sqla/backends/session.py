@@ -138,7 +138,7 @@ class Session(Protocol):
         """Those of a SELECT's result, without running it."""
 
     def rows_query(self, names: Sequence[str], types: Sequence[ColumnType], columns: Sequence[list[Any]]) -> RowsQuery:
-        """A query in parentheses that gives a result's rows, in their order."""
+        """A query in parentheses that gives a result's rows, in their order, to the next `finish`."""
 
     def finish(
         self, sql: str, parameters: Parameters, description: Description, whole: tuple[str, Parameters], may_read: bool

@@ -1,7 +1,9 @@
 """The route `split`: the device computes a part, and the database finishes the statement on its rows."""
 
+import random
+
 import pytest
-from sqlalchemy import text
+from sqlalchemy import create_engine, text
 from sqlalchemy.exc import DBAPIError
 
 import strom_sqla
@@ -45,12 +47,15 @@ FUNCTIONS = {
 LABELS = "SELECT label(k, sum(price)) AS l FROM items WHERE id > {} GROUP BY k"
 
 
-@pytest.fixture(scope="module", params=["duckdb", "postgresql", "psycopg2"])
+@pytest.fixture(scope="module", params=["duckdb", "postgresql"])
 def shop(request, make_database):
     with make_database(request.param) as database:
         tables = TABLES if database.backend == "duckdb" else [t.replace("a\\x00", "\\x6100") for t in TABLES]
         database.run(*tables, *FUNCTIONS[database.backend])
         yield database
+
+
+every_driver = pytest.mark.parametrize("shop", ["duckdb", "postgresql", "psycopg2"], indirect=True)
 
 
 def assert_split(target, statement, parameters=None):
@@ -79,6 +84,8 @@ def assert_split(target, statement, parameters=None):
         "SELECT upper(l) FROM (SELECT label(k, max(day)) AS l FROM items GROUP BY k) AS g WHERE l > '2'",
         "SELECT label(k, count(*) - (SELECT count(*) FROM kinds)) FROM items GROUP BY k",
         "SELECT unnest(ARRAY[k, k + 10]) AS x FROM items GROUP BY k ORDER BY k, x LIMIT 3 OFFSET 1",
+        "SELECT 1 FROM items WHERE id < 9 HAVING label(1, 2) > ''",
+        "SELECT -k AS k, label(count(*), 1) FROM items GROUP BY k HAVING label(k, 1) > '2' ORDER BY k",
         "SELECT total(k) FROM items WHERE id < 12 GROUP BY k",
     ],
 )
@@ -86,7 +93,10 @@ def test_the_database_finishes(shop, statement):
     assert assert_split(shop, statement)
 
 
-def test_every_type_reaches_the_database_unchanged(shop):
+@every_driver
+@pytest.mark.parametrize("listed_rows", [1, 1000])
+def test_every_type_reaches_the_database_unchanged(shop, listed_rows, monkeypatch):
+    monkeypatch.setattr("strom_sqla.backends.duckdb.handover.MOST_LISTED_ROWS", listed_rows)
     rows = assert_split(shop, "SELECT e.*, label(id, k), c || '|', m > 'fine' FROM extremes e JOIN kinds ON id = k")
     assert len(rows) == 3
 
@@ -105,6 +115,33 @@ def test_json_and_arrays_pass_through(shop, statement):
 
 def test_the_text_of_json_is_not_compared_on_the_device(shop):
     assert_declined(shop, "SELECT count(DISTINCT numbers), max(numbers) FROM items", "type")
+
+
+@pytest.mark.parametrize("replacements", [True, False])
+def test_many_rows_leave_an_in_memory_database_as_it_was(replacements, monkeypatch):
+    engine = create_engine("duckdb:///:memory:", strom_accelerate=True, strom_mode="strict")
+    statement = "SELECT list(k) FROM (SELECT i % 3000 AS k FROM t GROUP BY k ORDER BY k DESC)"
+    with engine.connect() as connection:
+        connection.execute(text(f"SET python_enable_replacements = {replacements}"))
+        connection.execute(text("CREATE TABLE t AS FROM range(9000) AS r(i)"))
+        connection.commit()
+        assert assert_split(connection, statement) == [(list(range(2999, -1, -1)),)]
+        connection.commit()
+        monkeypatch.setattr("strom_sqla.backends.duckdb.fetch.read_columns", lambda *_: pytest.fail("It loaded again."))
+        assert_split(connection, statement)
+    engine.dispose()
+
+
+def test_awkward_text_survives(shop):
+    rng = random.Random(0)
+    pieces = [*"\\\"',[]{}() \t\n=:%", "NULL", "null", "é", "a"]
+    texts = ["".join(rng.choices(pieces, k=rng.randrange(5))) for _ in range(300)]
+    shop.run("CREATE TABLE awkward (k INTEGER, s TEXT, a TEXT[])")
+    with shop.plain.begin() as connection:
+        insert = text("INSERT INTO awkward VALUES (1, :s, ARRAY[CAST(:s AS TEXT), 'x'])")
+        connection.execute(insert, [{"s": s} for s in texts])
+    rows = assert_split(shop, "SELECT s, a FROM awkward JOIN kinds USING (k)")
+    assert sorted(rows) == sorted((s, [s, "x"]) for s in texts)
 
 
 def test_collations(shop):
@@ -141,6 +178,7 @@ def test_a_large_part_is_remembered(shop, monkeypatch):
     assert_declined(shop, statement, "over 10 rows")
 
 
+@every_driver
 def test_parameters_go_to_the_part_that_reads_them(shop):
     statement = "SELECT label(k * :n, CAST(:tag AS TEXT)) || '%', count(*) FROM items WHERE id % 7 > :n GROUP BY k"
     for n in (1, 5):
@@ -164,6 +202,7 @@ def test_literals_that_the_cut_relied_on(shop):
         assert_split(shop, f"SELECT k, -k, label(k, k) FROM items GROUP BY k ORDER BY {position} LIMIT 1")
 
 
+@every_driver
 @pytest.mark.parametrize("has_read", [False, True])
 def test_an_error_in_the_rest_is_the_plain_statements(shop, has_read):
     def outcomes(engine):
@@ -197,6 +236,7 @@ def test_a_star_follows_the_table(shop):
     assert len(assert_split(shop, statement)[0]) == 4
 
 
+@every_driver
 def test_strict_verify_and_explain(shop):
     engine = shop.accelerated(strom_mode="strict", strom_verify=True, isolation_level="AUTOCOMMIT")
     with engine.connect() as connection:

@@ -1,41 +1,47 @@
-"""The device's rows as a DuckDB query.
+"""The device's rows as a DuckDB query: an `unnest` of one list for each column, or a scan of an Arrow table."""
 
-Each column is one text parameter. Registering an Arrow table takes longer than that for all but the largest results,
-and writes to the catalog.
-"""
-
-import itertools
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 import duckdb
+import pyarrow as pa
 
 from strom_sqla.backends.duckdb.quoting import identifier
 from strom_sqla.backends.duckdb.watch import WatchedConnection
-from strom_sqla.backends.handover import texts_of
+from strom_sqla.backends.handover import quoted_items, texts_of
 from strom_sqla.backends.session import ColumnType, Parameters, RowsQuery
 from strom_sqla.plan.types import Interval
 
+MOST_LISTED_ROWS = 1000  # Up to about here, a scan of an Arrow table takes longer than a cast of a list.
+ARROW_SETTINGS = ("python_enable_replacements", "enable_external_access")
 
-def rows_query(names: Sequence[str], types: Sequence[ColumnType], columns: Sequence[list[Any]]) -> RowsQuery:
+
+def listed_query(names: Sequence[str], types: Sequence[ColumnType], columns: Sequence[list[Any]]) -> RowsQuery:
     parts: RowsQuery = ["(SELECT "]
     for name, column_type, column in zip(names, types, columns, strict=True):
-        texts = texts_of(column, _blob, _interval)
-        content = "".join(filter(None, texts))
-        separator, null = itertools.islice((c for c in map(chr, itertools.count(1)) if c not in content), 2)
-        packed = separator.join(["", *(null if text is None else text for text in texts)])
-        parts += [
-            'CAST(system.main."nullif"(unnest(system.main.string_split(',
-            (packed,),
-            ",",
-            (separator,),
-            ")[2:]),",
-            (null,),
-            f") AS {column_type.name}) AS {identifier(name)}",
-            ",",
-        ]
+        listed = f"[{quoted_items(texts_of(column, _blob, _interval))}]"
+        parts += ["CAST(unnest(CAST(", (listed,), f" AS VARCHAR[])) AS {column_type.name}) AS {identifier(name)}", ","]
     return [*parts[:-1], ")"]
+
+
+def arrow_table(columns: Sequence[list[Any]]) -> pa.Table:
+    arrays = [pa.array(texts_of(column, _blob, _interval), pa.large_string()) for column in columns]
+    return pa.table(arrays, [f"c{number}" for number in range(len(arrays))])
+
+
+def arrow_query(names: Sequence[str], types: Sequence[ColumnType]) -> RowsQuery:
+    selected = (f"CAST(c{at} AS {types[at].name}) AS {identifier(name)}" for at, name in enumerate(names))
+    return [f"(SELECT {', '.join(selected)} FROM strom_arrow_table)"]
+
+
+def run(watched: WatchedConnection, sql: str, parameters: Parameters, table: pa.Table | None) -> list[Any]:
+    """DuckDB finds the table among its caller's variables. Registering it would write to the catalog."""
+
+    def execute(strom_arrow_table: pa.Table | None = table) -> list[Any]:
+        return watched.raw.execute(sql, parameters).fetchall()
+
+    return watched.count(execute)
 
 
 def own_error(watched: WatchedConnection, error: Exception, sql: str, parameters: Parameters) -> Exception:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, NoReturn
 from weakref import WeakKeyDictionary
 
 import duckdb
+import pyarrow as pa
 
 from strom_sqla.backends.assumptions import Recording, RecordingCatalog
 from strom_sqla.backends.columns import Fetched, SourceColumn
@@ -61,6 +62,7 @@ class DuckDBSession:
         self._has_looked = False
         self._owns_transaction = False
         self._was_unused = False
+        self._handed_over: pa.Table | None = None
 
     @contextmanager
     def statement(self) -> Iterator[None]:
@@ -68,6 +70,7 @@ class DuckDBSession:
         try:
             yield
         finally:
+            self._handed_over = None
             if self._owns_transaction:
                 with suppress(duckdb.Error):
                     self._watched.rollback()
@@ -166,7 +169,12 @@ class DuckDBSession:
         return [ColumnType(str(column[1])) for column in self.describe(sql, parameters).cursor_description]
 
     def rows_query(self, names: Sequence[str], types: Sequence[ColumnType], columns: Sequence[list[Any]]) -> RowsQuery:
-        return handover.rows_query(names, types, columns)
+        with self.guard():
+            is_large = len(columns[0]) > handover.MOST_LISTED_ROWS
+            if not (is_large and all(map(self._observer.setting, handover.ARROW_SETTINGS))):
+                return handover.listed_query(names, types, columns)
+        self._handed_over = handover.arrow_table(columns)
+        return handover.arrow_query(names, types)
 
     def finish(
         self, sql: str, parameters: Parameters, description: Description, whole: tuple[str, Parameters], may_read: bool
@@ -174,7 +182,7 @@ class DuckDBSession:
         self._look()
         try:
             with self.guard():
-                rows = self._watched.ask(sql, parameters)
+                rows = handover.run(self._watched, sql, parameters, self._handed_over)
         except TransactionLost as lost:
             raise TransactionLost(handover.own_error(self._watched, lost.error, *whole)) from None
         if not description.has_types_of(self._watched.raw.description or ()):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from strom_sqla.backends.handover import texts_of
+from strom_sqla.backends.handover import quoted_items, texts_of
 from strom_sqla.backends.postgresql.channel import Channel
 from strom_sqla.backends.postgresql.quoting import identifier
 from strom_sqla.backends.session import ColumnType, Description, Parameters, RowsQuery
@@ -33,13 +33,9 @@ def rows_query(names: Sequence[str], types: Sequence[ColumnType], columns: Seque
     )
     parts: RowsQuery = [f"(SELECT {selected} FROM ROWS FROM ("]
     for column in columns:
-        parts += ["pg_catalog.unnest(CAST(", (_array(texts_of(column, _bytea, _interval)),), " AS text[]))", ","]
+        array = "{" + quoted_items(texts_of(column, _bytea, _interval)) + "}"
+        parts += ["pg_catalog.unnest(CAST(", (array,), " AS text[]))", ","]
     return [*parts[:-1], f") AS given({', '.join(f'c{number}' for number in range(len(names)))}))"]
-
-
-def _array(texts: Sequence[str | None]) -> str:
-    items = ("NULL" if text is None else '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"' for text in texts)
-    return "{" + ",".join(items) + "}"
 
 
 def _bytea(value: bytes) -> str:

@@ -173,7 +173,7 @@ class Cutter:
                 yield Cut(written(inner, clause("ORDER BY", order), block["LIMIT"]), outer, columns, proof, True, False)
         proof = ()
         if keys is not None:  # A bare column is not valid beside an aggregate that we took for a function.
-            proof = written(outer[:1], dotted(_ROWS_NAME, columns[0].name), ",", items, FROM_ROWS)
+            proof = written(outer[:1], dotted(_ROWS_NAME, columns[0].name), "AS strom_0 ,", items, FROM_ROWS)
             proof += clause("WINDOW", self._rewrite(block["WINDOW"]))
             proof += clause("ORDER BY", self._rewrite(block["ORDER"]))
         yield Cut(inner, written(outer, block["LIMIT"]), columns, proof, False, bool(condition) and keys is None)
