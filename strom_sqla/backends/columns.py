@@ -1,14 +1,12 @@
 """The form in which a backend hands whole columns to the store."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-
-from strom_sqla.plan.catalog import Table
 
 WIDE = pa.binary(16)
 WIDE_WORDS = np.dtype([("low", "<u8"), ("high", "<i8")])
@@ -43,15 +41,6 @@ class Unfit:
     """Stands for a column that holds a value that the device cannot."""
 
     reason: str
-
-
-@dataclass(frozen=True, slots=True)
-class Fetched:
-    rows: Mapping[Table, int]
-    # A backend may fetch as the store iterates, so that only some of the columns are in host memory at a time.
-    columns: Iterable[tuple[Table, int, SourceColumn | Unfit]]
-    # False if the database had moved on from the snapshot asked for. The columns then agree only with each other.
-    in_snapshot: bool = True
 
 
 def raw_values(chunk: pa.Array, dtype: Any) -> NDArray[Any]:

@@ -23,7 +23,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from strom_sqla.backends.columns import Fetched
+from strom_sqla.backends.changes import Fetched, Held
 from strom_sqla.plan.catalog import Table
 from strom_sqla.plan.types import SqlType
 from strom_sqla.sql.catalog import Catalog
@@ -120,8 +120,8 @@ class Session(Protocol):
     def estimate_rows(self, table: Table) -> int:
         """The database's own guess, as of when the name was resolved. It costs no round trip."""
 
-    def fetch(self, snapshot: Snapshot, columns: Columns) -> Fetched:
-        """Reads whole columns, all in one snapshot, for the store."""
+    def fetch(self, snapshot: Snapshot, columns: Columns, held: Mapping[Table, Held]) -> Fetched:
+        """Reads whole columns, and the changes to held ones, all in one snapshot, for the store."""
 
     def recheck(
         self, condition: RowCondition, literals: Sequence[Literal], identities: Sequence[int]

@@ -47,7 +47,10 @@ Domain: TypeAlias = Dictionary | range  # all the values that an expression can 
 
 @dataclass(frozen=True, slots=True)
 class ColumnProfile:
-    """Only `distinct` is an estimate. `unique` and `ascending` are set only where proved, and only without NULLs."""
+    """Only `distinct` is an estimate. `unique` and `ascending` are set only where proved, and only without NULLs.
+
+    `nulls`, `minimum`, `maximum` and `dictionary` are bounds: they may still cover rows that have been deleted.
+    """
 
     encoding: Encoding
     width: int

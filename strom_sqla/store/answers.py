@@ -9,8 +9,7 @@ from strom_sqla.device import Device
 from strom_sqla.errors import Declined
 from strom_sqla.plan.types import BOOL, Datum, Kind, SqlType
 from strom_sqla.store.encoding import encode
-from strom_sqla.store.residence import PADDING
-from strom_sqla.store.version import StoredColumn, TableVersion
+from strom_sqla.store.version import PADDING, StoredColumn, TableVersion
 
 
 def store_answers(

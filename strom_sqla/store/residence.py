@@ -1,24 +1,25 @@
 """Which version of which table is on which device, for the whole process."""
 
-import itertools
 import threading
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
-from strom_sqla.backends.columns import Fetched, Unfit
+from strom_sqla.backends.changes import Fetched, Held
+from strom_sqla.backends.columns import Unfit
 from strom_sqla.backends.session import Columns, Session, Snapshot, TransientDatabase
 from strom_sqla.device import Buffer, Device, OutOfMemory
 from strom_sqla.errors import Declined
 from strom_sqla.plan.catalog import Table
 from strom_sqla.store.encoding import encode
-from strom_sqla.store.version import StoredColumn, TableVersion
+from strom_sqla.store.entries import Entry, clock
+from strom_sqla.store.version import PADDING, StoredColumn, TableVersion
 
-PADDING = 128  # readable bytes past the end of each buffer
 MOST_ROWS = 2**31 - 1
 # A load waits this long for another thread's load from the same database, which may bring the same columns. It then
 # goes ahead anyway, since the other thread may be waiting for a lock that this one's transaction holds.
 PATIENCE_SECONDS = 30
+MOST_FETCHES = 4  # in one load. The last builds on nothing that is held, so it cannot fall short.
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,19 +32,9 @@ class ResidentColumn:
     device: str
 
 
-@dataclass(slots=True, eq=False)
-class _Entry:
-    table: Table
-    label: Hashable
-    version: TableVersion
-    unfit: dict[int, str] = field(default_factory=dict)  # why these columns cannot be held
-    last_use: int = 0
-
-
-_entries: dict[tuple[Hashable, Device, Hashable], _Entry] = {}  # by database, device and table identity
+_entries: dict[tuple[Hashable, Device, Hashable], Entry] = {}  # by database, device and table identity
 _lock = threading.Lock()  # for changes to `_entries` and `_loaders`; a single lookup needs none
 _loaders: WeakValueDictionary[Hashable, threading.Semaphore] = WeakValueDictionary()
-_clock = itertools.count(1)
 
 
 def resident(
@@ -53,15 +44,15 @@ def resident(
     versions = {}
     database = session.database
     for table, positions in columns.items():
-        entry = _find(database, snapshot, device, table)
-        if entry is None or _missing(entry, positions):
+        entry = _find(database, device, table)
+        if entry is None or not _is_current(entry, snapshot) or _missing(entry, positions):
             return None
         versions[table] = entry.version
     return versions
 
 
 def load(session: Session, snapshot: Snapshot, device: Device, columns: Columns) -> dict[Table, TableVersion]:
-    """The versions that this snapshot sees, after fetching whatever columns they lack."""
+    """The versions that this snapshot sees, after fetching what has changed and whatever columns they lack."""
     versions = resident(session, snapshot, device, columns)
     if versions is not None:
         return versions
@@ -109,15 +100,19 @@ def evict(device: Device, keep: Iterable[TableVersion] | Mapping[Table, TableVer
     return bool(keys)
 
 
-def _find(database: Hashable, snapshot: Snapshot, device: Device, table: Table) -> _Entry | None:
+def _find(database: Hashable, device: Device, table: Table) -> Entry | None:
     entry = _entries.get((database, device, table.identity))
-    if entry is None or entry.label != snapshot.labels.get(table) or entry.table != table:
+    if entry is None or entry.table != table:
         return None
-    entry.last_use = next(_clock)
+    entry.last_use = next(clock)
     return entry
 
 
-def _missing(entry: _Entry, positions: Iterable[int]) -> list[int]:
+def _is_current(entry: Entry, snapshot: Snapshot) -> bool:
+    return entry.label is not None and entry.label == snapshot.labels.get(entry.table)
+
+
+def _missing(entry: Entry, positions: Iterable[int]) -> list[int]:
     missing = [position for position in positions if position not in entry.version.columns]
     if reasons := [entry.unfit[position] for position in missing if position in entry.unfit]:
         raise Declined(*reasons)
@@ -125,62 +120,111 @@ def _missing(entry: _Entry, positions: Iterable[int]) -> list[int]:
 
 
 def _load(session: Session, snapshot: Snapshot, device: Device, columns: Columns) -> dict[Table, TableVersion]:
+    """One fetch is enough unless a change cannot be followed, or the database moves on from the snapshot."""
     database = session.database
-    _drop_outdated(database, snapshot, device)
-    entries = {table: entry for table in columns if (entry := _find(database, snapshot, device, table))}
-    wanted = {table: positions for table, positions in columns.items() if table not in entries}
-    wanted |= {table: missing for table, entry in entries.items() if (missing := _missing(entry, columns[table]))}
-    if wanted:
-        fetched = session.fetch(snapshot, wanted)
-        if not fetched.in_snapshot and entries:
-            entries = {}
-            fetched = session.fetch(snapshot, columns)
-        for table, rows in fetched.rows.items():
-            if rows > MOST_ROWS:
-                raise Declined(f"Table {table.name} has more than {MOST_ROWS:,} rows.")
-            if table not in entries:
-                label = snapshot.labels.get(table) if fetched.in_snapshot else None
-                entries[table] = _Entry(table, label, TableVersion(next(_clock), rows, {}), last_use=next(_clock))
-                if label is not None:
-                    with _lock:
-                        _entries[database, device, table.identity] = entries[table]
-        _add_columns(fetched, entries, device)
+    shared = [table for table in columns if table in snapshot.labels]
+    entries = {table: entry for table in shared if (entry := _find(database, device, table))}
+    current = {table for table, entry in entries.items() if _is_current(entry, snapshot)}
+    for fetches_left in reversed(range(MOST_FETCHES)):
+        if not fetches_left:
+            entries, current = {}, set()
+        entries = {table: entry for table, entry in entries.items() if table in current or entry.mark is not None}
+        _make_room(database, device, [table for table in shared if table not in entries])
+        in_snapshot = _fetch(session, snapshot, device, columns, entries, current)
+        lacks_any = any(table not in entries or _lacking(entries[table], columns[table]) for table in columns)
+        if not lacks_any and (in_snapshot or not current):
+            break
+        current = set(entries) if in_snapshot else set()
     for table, entry in entries.items():
         _missing(entry, columns[table])
     return {table: entry.version for table, entry in entries.items()}
 
 
-def _drop_outdated(database: Hashable, snapshot: Snapshot, device: Device) -> None:
-    """Makes room before a load: drops the versions that it replaces, and the tables of databases that have ended."""
+def _lacking(entry: Entry, positions: Iterable[int]) -> list[int]:
+    return [position for position in positions if position not in entry.version.columns and position not in entry.unfit]
+
+
+def _fetch(
+    session: Session,
+    snapshot: Snapshot,
+    device: Device,
+    columns: Columns,
+    entries: dict[Table, Entry],
+    current: set[Table],
+) -> bool:
+    """Replaces the entries that it can improve on, and removes those that it cannot. Says if it saw the snapshot."""
+    wanted = {table: positions for table, positions in columns.items() if table not in entries}
+    for table, entry in entries.items():
+        if table in current:
+            _missing(entry, columns[table])
+        if missing := [position for position in columns[table] if position not in entry.version.columns]:
+            wanted[table] = missing
+    held = {
+        table: Held(entry.mark, tuple(entry.version.columns), table in current)
+        for table, entry in entries.items()
+        if table in wanted or table not in current
+    }
+    if not wanted and not held:
+        return True
+    fetched = session.fetch(snapshot, wanted, held)
+    made = {}
+    for table in {**wanted, **held}:
+        if fetched.rows.get(table, 0) > MOST_ROWS:
+            raise Declined(f"Table {table.name} has more than {MOST_ROWS:,} rows.")
+        if table in current and not fetched.in_snapshot:
+            continue
+        if new := _successor(table, entries.pop(table, None), table in current, fetched, device):
+            if new.version.profile.rows != fetched.rows[table]:
+                raise Declined(f"Table {table.name} changed while it was being read.")
+            new.label = snapshot.labels.get(table) if fetched.in_snapshot else None
+            new.mark = fetched.marks.get(table, new.mark)
+            made[table] = entries[table] = new
+    try:
+        _add_columns(fetched, made, entries, device)
+    finally:
+        with _lock:
+            for table, entry in made.items():
+                if entry.label is not None or entry.mark is not None:
+                    _entries[session.database, device, table.identity] = entry
+    return fetched.in_snapshot
+
+
+def _successor(table: Table, old: Entry | None, is_current: bool, fetched: Fetched, device: Device) -> Entry | None:
+    if old is None:
+        return Entry.empty(table, fetched.rows[table])
+    if not is_current:
+        return old.changed(fetched.changes[table], device) if table in fetched.changes else None
+    heir = old.heir()
+    heir.unfit.update(old.unfit)
+    return heir
+
+
+def _make_room(database: Hashable, device: Device, replaced: Iterable[Table]) -> None:
+    """Drops the versions that a fetch is about to replace, and the tables of databases that have ended."""
     with _lock:
         for key in [key for key in _entries if isinstance(key[0], TransientDatabase) and not key[0].is_open()]:
             del _entries[key]
-        for table, label in snapshot.labels.items():
-            entry = _entries.get((database, device, table.identity))
-            if entry is not None and entry.label != label:
-                del _entries[database, device, table.identity]
+        for table in replaced:
+            _entries.pop((database, device, table.identity), None)
 
 
-def _add_columns(fetched: Fetched, entries: Mapping[Table, _Entry], device: Device) -> None:
+def _add_columns(fetched: Fetched, made: Mapping[Table, Entry], in_use: Mapping[Table, Entry], device: Device) -> None:
     for table, position, source in fetched.columns:
-        entry, column = entries[table], table.column(position)
-        if (
-            not isinstance(source, Unfit)
-            and not len(source.values) == fetched.rows[table] == entry.version.profile.rows
-        ):
+        if table not in made:
+            continue
+        entry, column = made[table], table.column(position)
+        if not isinstance(source, Unfit) and len(source.values) != entry.version.profile.rows:
             raise Declined(f"Table {table.name} changed while it was being read.")
         encoded = source if isinstance(source, Unfit) else encode(source, column.type)
         del source  # before the next one is fetched
         if isinstance(encoded, Unfit):
             entry.unfit[position] = f"Column {column.name} of {table.name} holds {encoded.reason}."
             continue
-        buffers = {part: _upload(device, content, entries) for part, content in encoded.parts.items()}
-        with _lock:
-            if position not in entry.version.columns:
-                entry.version = entry.version.with_column(position, StoredColumn(encoded.profile, buffers))
+        buffers = {part: _upload(device, content, in_use) for part, content in encoded.parts.items()}
+        entry.version = entry.version.with_column(position, StoredColumn(encoded.profile, buffers))
 
 
-def _upload(device: Device, content: object, in_use: Mapping[Table, _Entry]) -> Buffer:
+def _upload(device: Device, content: object, in_use: Mapping[Table, Entry]) -> Buffer:
     while True:
         try:
             return device.upload(content, PADDING)

@@ -20,9 +20,8 @@ MOST_BYTES = 2**32 - 1
 
 
 def encode_strings(chunks: Chunks, collate: Collate | None) -> Encoded | Unfit:
-    lengths = chunks.map(_longest)
-    if max(lengths, default=0) > LONGEST_TEXT:
-        return Unfit(f"a value of more than {LONGEST_TEXT:,} bytes")
+    if unfit := _too_long(chunks):
+        return unfit
     if collate:
         limit = LARGEST_COLLATED_DICTIONARY
     else:
@@ -34,6 +33,32 @@ def encode_strings(chunks: Chunks, collate: Collate | None) -> Encoded | Unfit:
         if len(values) <= limit and values.nbytes <= MOST_BYTES:
             return _encode_codes(chunks, coded, found, (collate or sorted)(values.to_pylist()))
     return _encode_whole(chunks)
+
+
+def encode_without_dictionary(chunks: Chunks) -> Encoded | Unfit:
+    return _too_long(chunks) or _encode_whole(chunks)
+
+
+def extended(dictionary: Dictionary, values: list[bytes], collate: Collate | None) -> Dictionary | None:
+    """The dictionary itself if it has these distinct values, or else one with them too. None if that is too large."""
+    new = [value for value in values if value not in dictionary.codes]
+    if not new:
+        return dictionary
+    merged = [*dictionary.values, *new]
+    is_too_large = len(merged) > (LARGEST_COLLATED_DICTIONARY if collate else LARGEST_DICTIONARY)
+    if is_too_large or max(map(len, new)) > LONGEST_TEXT or sum(map(len, merged)) > MOST_BYTES:
+        return None
+    return Dictionary(tuple((collate or sorted)(merged)))
+
+
+def dictionary_parts(dictionary: Dictionary) -> dict[Part, Array]:
+    offsets, content = _layout(pa.array(dictionary.values, pa.large_binary()))
+    return {Part.OFFSETS: offsets.astype(np.uint32), Part.BYTES: content}
+
+
+def _too_long(chunks: Chunks) -> Unfit | None:
+    is_too_long = max(chunks.map(_longest), default=0) > LONGEST_TEXT
+    return Unfit(f"a value of more than {LONGEST_TEXT:,} bytes") if is_too_long else None
 
 
 def _longest(chunk: pa.Array, _: slice) -> int:
@@ -54,10 +79,10 @@ def _encode_codes(
     chunks: Chunks, coded: list[pa.DictionaryArray], found: pa.ChunkedArray, ordered: list[bytes]
 ) -> Encoded:
     """`found` holds the dictionaries of `coded`, end to end."""
-    dictionary = pa.array(ordered, pa.large_binary())
+    dictionary = Dictionary(tuple(ordered))
     greatest = max(len(ordered) - 1, 0)
     codes = np.zeros(chunks.rows, f"<u{width_for(greatest)}")
-    translations = pc.index_in(found, value_set=dictionary).to_numpy().astype(codes.dtype)
+    translations = pc.index_in(found, value_set=pa.array(ordered, pa.large_binary())).to_numpy().astype(codes.dtype)
     starts = itertools.accumulate((len(chunk.dictionary) for chunk in coded), initial=0)
     by_row = {place.start: pair for place, pair in zip(chunks.places, zip(coded, starts, strict=False), strict=True)}
 
@@ -78,10 +103,9 @@ def _encode_codes(
         maximum=greatest,
         unique=unique,
         ascending=ascending,
-        dictionary=Dictionary(tuple(ordered)),
+        dictionary=dictionary,
     )
-    offsets, content = _layout(dictionary)
-    return Encoded(profile, {Part.VALUES: codes, Part.OFFSETS: offsets.astype(np.uint32), Part.BYTES: content})
+    return Encoded(profile, {Part.VALUES: codes, **dictionary_parts(dictionary)})
 
 
 def _encode_whole(chunks: Chunks) -> Encoded | Unfit:
@@ -98,7 +122,8 @@ def _encode_whole(chunks: Chunks) -> Encoded | Unfit:
         content[start : start + len(own_content)] = own_content
 
     chunks.map(copy)
-    counted = pa.chunked_array(chunks.arrays).slice(0, COUNTED_ROWS if chunks.rows <= COUNTED_ROWS else 2**18)
+    counted = pa.chunked_array(chunks.arrays or [pa.array([], pa.binary())])
+    counted = counted.slice(0, COUNTED_ROWS if chunks.rows <= COUNTED_ROWS else 2**18)
     found = pc.count_distinct(counted).as_py()
     # Values that already repeat in the first rows are unlikely to grow in number with the rest.
     distinct = found * chunks.rows // len(counted) if 2 * found > len(counted) else found

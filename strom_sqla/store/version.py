@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from strom_sqla.device import Buffer
 from strom_sqla.plan.statistics import ColumnProfile, Part, TableProfile
 
+PADDING = 128  # readable bytes past the end of each buffer
+
 
 @dataclass(frozen=True, slots=True)
 class StoredColumn:

@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 from strom_sqla import store
-from strom_sqla.backends.postgresql import channel, fetch
+from strom_sqla.backends.postgresql import channel, readings
 from strom_sqla.backends.session import TransactionLost
 from strom_sqla.device import DeviceChoice, open_device
 from strom_sqla.errors import Declined
@@ -178,9 +178,30 @@ def test_a_commit_during_a_load_tears_nothing(admin, client):
     assert (decode(version, 0), decode(version, 1)) == ([1, 2, 7], [-1, -2, -7])
 
 
+def test_commits_before_every_fetch_neither_tear_nor_evict(admin, client, monkeypatch):
+    admin.run("INSERT INTO t SELECT n, -n FROM generate_series(3, 99) AS n; CREATE TABLE u AS TABLE t")
+    session, fetch, lacking = client.session, client.session.fetch, []
+    load(session, "u")
+
+    def fetch_after_a_commit(snapshot, columns, held):
+        admin.run("INSERT INTO t SELECT max(a) + 1 FROM t; INSERT INTO u SELECT max(a) FROM t")
+        lacking.extend(table.name for table in columns)
+        return fetch(snapshot, columns, held)
+
+    monkeypatch.setattr(session, "fetch", fetch_after_a_commit)
+    for _ in range(3):
+        with session.statement():
+            catalog = session.catalog()
+            columns = {catalog.relation((name,), False): [0] for name in "tu"}
+            snapshot = session.check(catalog.assumptions(), "SELECT FROM t, u", None)
+            t, u = store.load(session, snapshot, open_device(DeviceChoice()), columns).values()
+        assert decode(t, 0) == decode(u, 0) == [a for (a,) in admin.run("SELECT a FROM t")]
+    assert lacking == ["t"]
+
+
 @pytest.mark.parametrize("partitioned", [False, True])
 def test_columns_loaded_apart_line_up(admin, monkeypatch, partitioned):
-    monkeypatch.setattr(fetch, "PIECE_PAGES", 3)
+    monkeypatch.setattr(readings, "PIECE_PAGES", 3)
     admin.run("DROP TABLE t; CREATE TABLE t (a int, b int)" + " PARTITION BY HASH (a)" * partitioned)
     for number in range(2 * partitioned):
         admin.run(f"CREATE TABLE part{number} PARTITION OF t FOR VALUES WITH (MODULUS 2, REMAINDER {number})")

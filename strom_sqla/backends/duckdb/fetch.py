@@ -34,7 +34,7 @@ def count_rows(watched: WatchedConnection, table: Table) -> int:
 
 
 def read_columns(
-    watched: WatchedConnection, table: Table, positions: Sequence[int], keeps_order: bool
+    watched: WatchedConnection, table: Table, positions: Sequence[int], keeps_order: bool, condition: str = "true"
 ) -> Iterator[tuple[int, SourceColumn]]:
     """Rows come in the order of their rowid, or of their file and place in it. `keeps_order` says a scan does that."""
     source = source_of(table)
@@ -46,7 +46,7 @@ def read_columns(
     is_parsed = is_file and "parquet" not in source.sql.lower()
     for group in [positions] if is_parsed and positions else [[position] for position in positions]:
         selected = ", ".join(identity if at == IDENTITY else _expression(table.columns[at]) for at in group)
-        relation = watched.raw.sql(f"SELECT {selected} FROM {source.sql} AS source{order}")
+        relation = watched.raw.sql(f"SELECT {selected} FROM {source.sql} AS source WHERE {condition}{order}")
         columns = watched.count(lambda: relation.to_arrow_table(_BATCH_ROWS)).columns  # noqa: B023
         for position in group:
             yield position, _convert(columns.pop(0), table.column(position).type)

@@ -1,6 +1,6 @@
 """The Session of a DuckDB connection."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, NoReturn
 from weakref import WeakKeyDictionary
@@ -9,12 +9,14 @@ import duckdb
 import pyarrow as pa
 
 from strom_sqla.backends.assumptions import Recording, RecordingCatalog
-from strom_sqla.backends.columns import Fetched, SourceColumn
+from strom_sqla.backends.changes import Fetched, Held
+from strom_sqla.backends.columns import SourceColumn
 from strom_sqla.backends.duckdb import fetch, files, handover
 from strom_sqla.backends.duckdb.catalog import DuckDBNames, StoredTable
 from strom_sqla.backends.duckdb.files import FileSource
 from strom_sqla.backends.duckdb.freshness import VERSION, Observer, Private, Sight
 from strom_sqla.backends.duckdb.rechecks import recheck_query
+from strom_sqla.backends.duckdb.refresh import Marker
 from strom_sqla.backends.duckdb.rules import rules_for
 from strom_sqla.backends.duckdb.types import converter_for, result_type_of
 from strom_sqla.backends.duckdb.watch import WatchedConnection
@@ -126,13 +128,21 @@ class DuckDBSession:
     def estimate_rows(self, table: Table) -> int:
         return self._look().names.estimates.get(table.identity, 0)
 
-    def fetch(self, snapshot: Snapshot, columns: Columns) -> Fetched:
+    def fetch(self, snapshot: Snapshot, columns: Columns, held: Mapping[Table, Held]) -> Fetched:
         with self.guard():
             keeps_order = self._observer.setting("preserve_insertion_order")
             # Someone who holds the connection itself may have ended the transaction that it seems to be in.
             if not self._watched.exclusive and not self._observer.probe_transaction():
                 raise Declined("The transaction was ended through DuckDB's own connection.")
-            rows = {table: fetch.count_rows(self._watched, table) for table in columns}
+            marker = Marker(self._watched, keeps_order, tuple(self._look().sight.settings.items()))
+            rows, changes, marks = {}, {}, {table: known.mark for table, known in held.items() if known.is_current}
+            for table, known in held.items():
+                if not known.is_current and (found := marker.compare(table, known)):
+                    changes[table], marks[table], rows[table] = *found, found[1].rows
+            columns = {table: positions for table, positions in columns.items() if table in marks or table not in held}
+            for table, positions in columns.items():
+                mark = marker.mark(table, marks.get(table), positions) if table in snapshot.labels else None
+                marks[table], rows[table] = mark, mark.rows if mark else fetch.count_rows(self._watched, table)
         self._confirm(snapshot)
 
         def read() -> Iterator[tuple[Table, int, SourceColumn]]:
@@ -143,7 +153,7 @@ class DuckDBSession:
                         yield table, position, column
                         del column
 
-        return Fetched(rows, read())
+        return Fetched(rows, read(), changes, marks)
 
     def recheck(
         self, condition: RowCondition, literals: Sequence[Literal], identities: Sequence[int]

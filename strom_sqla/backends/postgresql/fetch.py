@@ -1,25 +1,16 @@
-"""Reads whole columns of several tables in one statement, and so in one snapshot at every isolation level."""
+"""Reads columns and changes of several tables in one statement, and so in one snapshot at every isolation level."""
 
-import itertools
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from collections.abc import Mapping, Sequence
 
-import numpy as np
-
-from strom_sqla.backends.columns import Fetched, SourceColumn, Unfit
-from strom_sqla.backends.postgresql.catalog import Relation
+from strom_sqla.backends.changes import Fetched, Held
 from strom_sqla.backends.postgresql.channel import Channel
 from strom_sqla.backends.postgresql.freshness import SNAPSHOT
-from strom_sqla.backends.postgresql.packing import Packing
-from strom_sqla.backends.postgresql.quoting import identifier, literal
-from strom_sqla.backends.postgresql.rechecks import identity_bytes
+from strom_sqla.backends.postgresql.marks import Mark, definition_of
+from strom_sqla.backends.postgresql.readings import Piece, RecentRows, Source, WholeColumns
 from strom_sqla.backends.session import Columns
-from strom_sqla.plan.catalog import IDENTITY, Table
+from strom_sqla.plan.catalog import Table
 
-PIECE_PAGES = 2048
 # Rows must come in the order of their ctid, so that a column that is read later lines up. So each piece is a plain
 # scan of a range of pages. Workers may take whole pieces, but never share one.
 _SETTINGS = {
@@ -39,67 +30,62 @@ _WORKERS = 8
 _FIRST_VERSION_THAT_SHARES_RANGES = 190000
 
 
-@dataclass(frozen=True, slots=True)
-class Source:
-    relation: Relation
-    by_ranges: bool  # of ctid; otherwise the table is one piece
+def fetch(
+    channel: Channel, sources: Mapping[Table, Source], columns: Columns, held: Mapping[Table, Held], snapshot: str
+) -> Fetched:
+    comparisons = {
+        table: RecentRows(channel, table, sources[table], known.positions, known.mark)
+        for table, known in held.items()
+        if not known.is_current
+        and isinstance(known.mark, Mark)
+        and known.mark.lineage == sources[table].lineage
+        and sources[table].by_ranges
+    }
+    wholes = {
+        table: WholeColumns(channel, table, sources[table], positions, is_first=table not in held)
+        for table, positions in columns.items()
+        if table not in held or held[table].is_current or table in comparisons
+    }
+    if not comparisons and not wholes:
+        return Fetched({}, (), {}, {})
+    sources = {table: sources[table] for table in (*comparisons, *wholes)}
+    seen, definitions = _run(channel, sources, [*comparisons.values(), *wholes.values()])
+
+    rows = {table: whole.rows for table, whole in wholes.items()}
+    marks = {table: mark for table, whole in wholes.items() if (mark := whole.mark(definitions[table], seen))}
+    changes = {}
+    for table, comparison in comparisons.items():
+        if found := comparison.change(definitions[table], seen):
+            changes[table], marks[table] = found
+            rows.setdefault(table, marks[table].rows)
+    unpacked = ((table, *column) for table, whole in wholes.items() for column in whole.unpack())
+    return Fetched(rows, unpacked, changes, marks, in_snapshot=seen == snapshot)
 
 
-def fetch(channel: Channel, sources: Mapping[Table, Source], columns: Columns, snapshot: str) -> Fetched:
-    packings = {table: [_packing(table, sources[table].relation, at) for at in columns[table]] for table in columns}
-    pieces = [(table, condition) for table in columns for condition in _conditions(sources[table])]
-    fields = {table: [text for packing in packings[table] for text in packing.aggregates] for table in columns}
-    most_fields = max(map(len, fields.values()))
-    branches = []
-    for number, (table, condition) in enumerate(pieces):
-        padding = ["NULL::bytea"] * (most_fields - len(fields[table]))
-        selected = ", ".join([str(number), SNAPSHOT, "count(*)", *fields[table], *padding])
-        branches.append(f"SELECT {selected} FROM {sources[table].relation.sql} AS source WHERE {condition}")
+def _run(
+    channel: Channel, sources: Mapping[Table, Source], readings: Sequence[RecentRows | WholeColumns]
+) -> tuple[str, dict[Table, str | None]]:
+    """Gives each reading its pieces. Returns the statement's snapshot, and each table's definition in it."""
+    branches = [branch for reading in readings for branch in reading.branches]
+    most_fields = max(len(branch.fields) for branch in branches)
+    selects = [
+        f"SELECT {', '.join([str(number), count, *fields, *['NULL::bytea'] * (most_fields - len(fields))])} {rest}"
+        for number, (count, fields, rest) in enumerate(branches)
+    ]
+    facts = ", ".join([SNAPSHOT, *(definition_of(source.relation) for source in sources.values())])
+    query = f"SELECT (SELECT to_json(ARRAY[{facts}])::text), pieces.* FROM ({' UNION ALL '.join(selects)}) AS pieces"
 
     # Under a parent, the planner gives workers to even the smallest scan.
-    is_parallel = len(pieces) > len(columns) and channel.driver.version < _FIRST_VERSION_THAT_SHARES_RANGES
+    is_parallel = len(branches) > len(readings) and channel.driver.version < _FIRST_VERSION_THAT_SHARES_RANGES
     is_parallel &= all(source.by_ranges and len(source.relation.members) == 1 for source in sources.values())
     settings = _SETTINGS | {"max_parallel_workers_per_gather": str(_WORKERS * is_parallel)}
     if not all(source.by_ranges for source in sources.values()):
         settings["enable_seqscan"] = "on"
     with channel.sandbox(";".join(f"SET LOCAL {name} = {value}" for name, value in settings.items())) as driver:
-        rows = sorted(driver.query_bytes(" UNION ALL ".join(branches)), key=lambda row: row[0])
+        rows = sorted(driver.query_bytes(query), key=lambda row: row[1])
 
-    received: dict[Table, list[tuple[int, list[Any]]]] = {table: [] for table in columns}
-    for (table, _), (_, _, count, *packed) in zip(pieces, rows, strict=True):
-        received[table].append((count, packed))
-
-    def unpack() -> Iterator[tuple[Table, int, SourceColumn | Unfit]]:
-        for table, positions in columns.items():
-            for position, packing in zip(positions, packings[table], strict=True):
-                collation = table.column(position).type.collation
-                own = [(count, [packed.pop(0) for _ in packing.aggregates]) for count, packed in received[table]]
-                yield table, position, packing.unpack(own, partial(_collate, channel, collation) if collation else None)
-
-    counts = {table: sum(count for count, _ in received[table]) for table in columns}
-    return Fetched(counts, unpack(), in_snapshot=all(row[1] == snapshot for row in rows))
-
-
-def _packing(table: Table, relation: Relation, position: int) -> Packing:
-    column = table.column(position)
-    if position == IDENTITY:
-        return Packing.of_bytes(identity_bytes(relation))
-    return Packing(f"source.{identifier(column.name)}", column.type, nullable=position not in relation.never_null)
-
-
-def _conditions(source: Source) -> list[str]:
-    if not source.by_ranges:
-        return ["true"]
-    pages = max(member.pages for member in source.relation.members)
-    starts = [f"'({page},0)'::tid" for page in range(0, max(pages, 1), PIECE_PAGES)]
-    bounded = [f"ctid >= {start} AND ctid < {end}" for start, end in itertools.pairwise(starts)]
-    return [*bounded, f"ctid >= {starts[-1]}"]
-
-
-def _collate(channel: Channel, collation: str, values: Sequence[bytes]) -> list[bytes]:
-    texts = literal(json.dumps([value.decode() for value in values], ensure_ascii=False))
-    [(order,)] = channel.query(
-        f"SELECT string_agg(int4send(place::int4), ''::bytea ORDER BY value COLLATE {collation}) "
-        f"FROM json_array_elements_text({texts}::json) WITH ORDINALITY AS listed(value, place)"
-    )
-    return [values[place - 1] for place in np.frombuffer(order or b"", ">i4").tolist()]
+    pieces = (Piece(count, fields) for _, _, count, *fields in rows)
+    for reading in readings:
+        reading.pieces = [next(pieces) for _ in reading.branches]
+    snapshot, *definitions = json.loads(rows[0][0])
+    return snapshot, dict(zip(sources, definitions, strict=True))

@@ -1,13 +1,13 @@
 """The Session of a PostgreSQL connection."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from strom_sqla.backends.assumptions import Recording, RecordingCatalog
-from strom_sqla.backends.columns import Fetched
-from strom_sqla.backends.postgresql import fetch, freshness, handover, rechecks
+from strom_sqla.backends.changes import Fetched, Held
+from strom_sqla.backends.postgresql import fetch, freshness, handover, readings, rechecks
 from strom_sqla.backends.postgresql.catalog import PostgresNames, Relation
 from strom_sqla.backends.postgresql.channel import Channel, Refused
 from strom_sqla.backends.postgresql.driver import Driver, driver_for
@@ -51,7 +51,7 @@ class _Verdict(NamedTuple):
     row: Sequence[str] | None
     context: _Context
     relations: Sequence[Relation]
-    sources: dict[Table, fetch.Source]
+    sources: dict[Table, readings.Source]
     snapshot: Snapshot
 
 
@@ -108,10 +108,9 @@ class PostgresSession:
     def estimate_rows(self, table: Table) -> int:
         return self._look().names.estimates.get(table.identity, 0)
 
-    def fetch(self, snapshot: Snapshot, columns: Columns) -> Fetched:
+    def fetch(self, snapshot: Snapshot, columns: Columns, held: Mapping[Table, Held]) -> Fetched:
         verdict = self._checked()
-        sources = {table: verdict.sources[table] for table in columns}
-        return fetch.fetch(self._channel, sources, columns, verdict.context.sight.snapshot)
+        return fetch.fetch(self._channel, verdict.sources, columns, held, verdict.context.sight.snapshot)
 
     def recheck(
         self, condition: RowCondition, literals: Sequence[Literal], identities: Sequence[int]
@@ -220,21 +219,22 @@ class PostgresSession:
         sources, labels, reasons = {}, {}, []
         for relation, access in zip(relations, accesses, strict=True):
             if isinstance(table := relation.meaning, Table):
-                # Grants on single columns leave out ctid, and a scan of a ctid range takes no predicate lock.
-                sources[table] = fetch.Source(relation, access.may_read_all and not sight.is_serializable)
+                lineage = None
                 if reason := freshness.why_private(sight, relation, access):
                     reasons.append(reason)
                 else:
-                    labels[table] = self._label(sight, relation, access)
+                    lineage = self._lineage(sight, relation, access)
+                    labels[table] = lineage, sight.snapshot
+                # Grants on single columns leave out ctid, and a scan of a ctid range takes no predicate lock.
+                sources[table] = readings.Source(relation, access.may_read_all and not sight.is_serializable, lineage)
         # Grants on single columns are not in the row, and only under READ COMMITTED does the snapshot vouch for them.
         can_stand = not sight.blind_spot and (sight.is_read_committed or all(a.may_read_all for a in accesses))
         snapshot = Snapshot(labels, tuple(dict.fromkeys(reasons)))
         return _Verdict(query, row if can_stand else None, context, relations, sources, snapshot)
 
-    def _label(self, sight: Sight, relation: Relation, access: freshness.Access) -> Hashable:
+    def _lineage(self, sight: Sight, relation: Relation, access: freshness.Access) -> Hashable:
         files = tuple((member.oid, member.file) for member in relation.members)
         # Partitions are read a range of pages at a time, and so in another order than where ctid is off limits.
-        order = (
-            access.may_read_all and len(files) > 1 and -(-max(m.pages for m in relation.members) // fetch.PIECE_PAGES)
-        )
-        return sight.server_start, self._incarnation, sight.snapshot, access.file, files, order
+        pieces = -(-max(member.pages for member in relation.members) // readings.PIECE_PAGES)
+        order = access.may_read_all and len(files) > 1 and pieces
+        return sight.server_start, self._incarnation, access.file, files, order

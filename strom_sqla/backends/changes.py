@@ -1,0 +1,60 @@
+"""What a fetch gives the store: whole columns, and what has become of rows that it already holds."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from strom_sqla.backends.columns import SourceColumn, Unfit
+from strom_sqla.plan.catalog import Table
+
+
+@dataclass(frozen=True, slots=True)
+class Held:
+    """A table of which the store has columns."""
+
+    mark: object  # what the backend gave with them, to find later changes by; None if it gave nothing
+    positions: Sequence[int]
+    is_current: bool  # they have the snapshot's label, so there is nothing to find
+
+
+class Edits(NamedTuple):
+    """At held row `at[k]`, `dropped[k]` rows go and `added[k]` come. In ascending order, without overlap."""
+
+    at: NDArray[np.int64]
+    dropped: NDArray[np.int64]
+    added: NDArray[np.int64]
+
+    @classmethod
+    def of(cls, *edits: tuple[int, int, int]) -> "Edits":
+        return cls(*np.array(edits, np.int64).reshape(-1, 3).T)
+
+    @property
+    def size(self) -> int:
+        return int(self.dropped.sum() + self.added.sum())
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """Leaves the rows in the order in which a whole column would now come."""
+
+    edits: Edits
+    # The added rows of each held column that is otherwise as it was. None where no rows are added.
+    columns: Mapping[int, SourceColumn | Unfit | None]
+
+    @classmethod
+    def nothing(cls, positions: Sequence[int]) -> "Change":
+        return cls(Edits.of(), dict.fromkeys(positions))
+
+
+@dataclass(frozen=True, slots=True)
+class Fetched:
+    rows: Mapping[Table, int]
+    # A backend may fetch as the store iterates, so that only some of the columns are in host memory at a time.
+    columns: Iterable[tuple[Table, int, SourceColumn | Unfit]]
+    changes: Mapping[Table, Change]  # of the held tables that were not current, where they could be found
+    marks: Mapping[Table, object]  # where there is a new one
+    # False if the database had moved on from the snapshot asked for. What was fetched then agrees only with itself.
+    in_snapshot: bool = True

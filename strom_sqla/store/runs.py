@@ -1,0 +1,94 @@
+"""Copies runs of an older buffer's items, and of added ones, into a new buffer on the device."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from strom_sqla.backends.changes import Edits
+from strom_sqla.codegen.target import Schedule
+from strom_sqla.device import Buffer, Device
+from strom_sqla.store.chunks import Array
+from strom_sqla.store.version import PADDING
+
+BITS = 0  # the width of a bitmap's items
+_TILE_SLOTS = 4096
+_GROUP_SIZES = {Schedule.CPU: 1, Schedule.GPU: 256}
+
+
+class Runs(NamedTuple):
+    """In the order of the new buffer."""
+
+    sources: Array  # among the old items, or among the added ones
+    lengths: Array
+    is_added: Array
+
+    @classmethod
+    def after(cls, edits: Edits, rows: int) -> "Runs":
+        """Of the rows that a table of `rows` has after the edits."""
+        sources, lengths = np.empty((2, 2 * len(edits.at) + 1), np.int64)
+        sources[::2] = np.append(0, edits.at + edits.dropped)
+        lengths[::2] = np.append(edits.at, rows) - sources[::2]
+        sources[1::2], lengths[1::2] = np.cumsum(edits.added) - edits.added, edits.added
+        [filled] = lengths.nonzero()
+        return cls(sources[filled], lengths[filled], filled % 2 == 1)
+
+    @classmethod
+    def of_old(cls, sources: Array, lengths: Array) -> "Runs":
+        return cls(sources, lengths, np.zeros(len(sources), np.bool_))
+
+    @property
+    def items(self) -> int:
+        return int(self.lengths.sum())
+
+
+class Items(NamedTuple):
+    buffer: Buffer | None
+    width: int
+
+
+def send(device: Device, content: Array) -> Buffer:
+    """Puts something on the device that only the next launch needs."""
+    buffer = device.allocate(content.nbytes)
+    device.write(buffer, content)
+    return buffer
+
+
+def splice(
+    device: Device,
+    runs: Runs,
+    old: Items,
+    added: Array | None,
+    width: int,
+    addends: Array | int = 0,
+    translation: Array | None = None,
+    valid: Buffer | None = None,
+) -> Buffer:
+    """Each item gains its run's addend, and an old one is first looked up in `translation`. NULLs stay 0.
+
+    For bitmaps, `added` has a byte for each item, and a missing `old.buffer` has all bits set.
+    """
+    items = runs.items
+    slots = items + PADDING // width if width else -(-items // 8) + PADDING
+    table = np.zeros((len(runs.sources) + 1, 4), np.int64)
+    table[1:, 0] = np.cumsum(runs.lengths)
+    table[:-1, 1], table[:-1, 2], table[:-1, 3] = runs.sources, addends, runs.is_added
+    head = [items, slots, old.width, 0 if added is None else added.itemsize, width, len(runs.sources)]
+    target = device.allocate(slots * (width or 1))
+    buffers = [
+        send(device, np.append(head, table)),
+        old.buffer,
+        None if added is None else send(device, added),
+        None if translation is None else send(device, translation),
+        valid,
+        target,
+    ]
+    kernel = device.programs.request("", ("splice",), True, _GROUP_SIZES[device.traits.schedule]).kernel()
+    with device.lock:
+        device.launch(kernel, -(-slots // _TILE_SLOTS), _TILE_SLOTS, buffers)
+    return target
+
+
+def gather(device: Device, runs: Runs, old: Items) -> Array:
+    """Brings runs of old items to the host, as uint64."""
+    [content] = device.read((splice(device, runs, old, None, 8), 8 * runs.items))
+    return content.view(np.uint64)

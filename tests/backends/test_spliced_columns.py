@@ -1,0 +1,119 @@
+"""Columns that have followed many random changes hold what a fresh load would, and their facts stay true."""
+
+import random
+
+import numpy as np
+import pytest
+
+from strom_sqla import store
+from strom_sqla.backends.postgresql import readings
+from strom_sqla.device import DeviceChoice, open_device
+from strom_sqla.plan.statistics import Encoding, Part
+from strom_sqla.store import entries, strings
+from tests.backends.reading import load
+
+# Each column's type, and its value for a number `n`.
+COLUMNS = {
+    "id": ("int", "n"),
+    "wide_range": ("bigint", "n * n * n * (1 - n % 2 * 2)"),
+    "sometimes": ("int", "CASE WHEN n > 600 AND n % 3 = 0 THEN NULL ELSE n % 200 END"),
+    "late": ("smallint", "CASE WHEN n > 900 THEN 30000 - n % 7 END"),
+    "price": ("decimal(12, 2)", "n % 977 * 0.25"),
+    "huge": ("decimal(38, 0)", "n::decimal(38, 0) * 100000000000000000000"),
+    "ratio": ("float8", "CASE WHEN n % 11 > 0 THEN n / 8.0 END"),
+    "word": ("text", "CASE WHEN n % 13 > 0 THEN 'w' || (n * 37 % (50 + abs(n) / 4)::int) END"),
+    "late_word": ("text", "CASE WHEN n > 900 THEN 'w' || n % 3 END"),
+    "note": ("text", "CASE WHEN n % 17 > 0 THEN repeat('é', (n % 5)::int) || n WHEN n % 2 = 0 THEN '' END"),
+    "span": ("interval", "n * INTERVAL '1 day'"),
+    "token": ("uuid", "md5(n::text)::uuid"),
+    "unread": ("int", "-n"),
+}
+HELD = range(len(COLUMNS) - 1)
+
+
+@pytest.fixture(autouse=True)
+def small_limits(monkeypatch):
+    monkeypatch.setattr(entries, "MOST_DRIFT", 100)
+    monkeypatch.setattr(strings, "LARGEST_DICTIONARY", 400)
+    monkeypatch.setattr(readings, "PIECE_PAGES", 3)
+
+
+def insert(first, count):
+    values = ", ".join(value for _, value in COLUMNS.values())
+    return f"INSERT INTO t SELECT {values} FROM generate_series({first}::bigint, {first + count - 1}) AS numbers(n)"
+
+
+def assert_facts_hold(loaded, position):
+    profile, values = loaded.version.profile.columns[position], loaded.column(position)
+    present = [value for value in values if value is not None]
+    assert profile.nulls >= len(values) - len(present)
+    if profile.encoding is Encoding.INTEGER:
+        assert all(profile.minimum <= value <= profile.maximum for value in present)
+    assert not profile.unique or len(set(present)) == len(values)
+    assert not profile.ascending or values == sorted(present)
+    if profile.dictionary:
+        assert list(profile.dictionary.values) == sorted(set(profile.dictionary.values))
+    if profile.encoding is not Encoding.TEXT:
+        buffer = loaded.version.buffer(position, Part.VALUES)
+        [content] = open_device(DeviceChoice()).read((buffer, buffer.size))
+        stored = content[: len(values) * profile.width].reshape(len(values), -1)
+        assert not stored[np.array([value is None for value in values])].any()
+        assert not content[stored.size :].any() and len(content) == stored.size + 128
+
+
+def follow(client, writes):
+    client.run(f"CREATE TABLE t ({', '.join(f'{name} {sql_type}' for name, (sql_type, _) in COLUMNS.items())})")
+    client.run(insert(1, 600))
+    load(client.session, positions=HELD)
+    for write in writes:
+        client.run(write)
+        followed = load(client.session, positions=HELD)
+        for position in HELD:
+            assert_facts_hold(followed, position)
+    # A column that is loaded later lines up.
+    followed = load(client.session, positions=range(len(COLUMNS)))
+    store.clear(client.session.database)
+    fresh = load(client.session, positions=range(len(COLUMNS)))
+    for position, name in enumerate(COLUMNS):
+        assert followed.column(position) == fresh.column(position), name
+    return followed.version.profile.columns
+
+
+def test_duckdb_appends(connect_duckdb, schedule):
+    sizes = [1, 7, 300, 8, 4200]
+    profiles = follow(
+        connect_duckdb(":memory:"), [insert(601 + sum(sizes[:at]), size) for at, size in enumerate(sizes)]
+    )
+    assert profiles[0].unique and profiles[0].ascending
+
+
+def test_postgresql_writes_of_every_kind(connect_postgres, schedule):
+    def writes(choose):
+        for step in range(16):
+            some = f"id % {choose.randint(20, 300)} = {choose.randint(0, 19)}"
+            yield choose.choice(
+                [
+                    insert(601 + 100 * step, choose.randint(1, 100)),
+                    insert(-100 * step - 99, choose.randint(1, 9)),
+                    f"DELETE FROM t WHERE {some}",
+                    f"UPDATE t SET price = -price, word = 'u{step}', note = note || '!', ratio = NULL WHERE {some}",
+                    f"DELETE FROM t WHERE {some}; {insert(100_000 * (step + 1), 3)}",
+                ]
+            )
+            if step % 4 == 3:
+                yield "VACUUM t"  # so that new rows take the places of old ones
+
+    follow(connect_postgres(), writes(random.Random(schedule)))
+
+
+def test_a_key_stays_unique_only_while_it_is(connect_postgres):
+    client = connect_postgres()
+    client.run("CREATE TABLE t AS SELECT n AS id, 0 AS a FROM generate_series(1, 100) AS n")
+    load(client.session)
+    for write, is_unique in [
+        ("UPDATE t SET a = 1 WHERE id IN (5, 50)", True),
+        ("INSERT INTO t VALUES (0), (101)", True),
+        ("UPDATE t SET id = 8 WHERE id = 7", False),
+    ]:
+        client.run(write)
+        assert load(client.session).version.profile.columns[0].unique == is_unique
