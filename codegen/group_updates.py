@@ -18,6 +18,7 @@ _CPU_LOCAL_BYTES = 256 * 1024
 _RESERVED_LOCAL_BYTES = 1024
 _MOST_COPIES = 32
 _TAG_BYTES = 4
+_ROWS_PER_RUN = 1.5
 _ROWS_PER_CACHED_GROUP = 64  # below this, a line is seldom used twice by one work-group
 
 
@@ -53,6 +54,8 @@ def update_groups(
         kernel.code.add("} else {")
         updates.in_table(table.slot, [code for _, _, code in merged])
         kernel.code.add("}")
+    elif rows >= groups * _ROWS_PER_RUN:
+        updates.in_runs(table.slot)
     else:
         updates.in_table(table.slot, [code for _, _, code in merged])
 
@@ -79,12 +82,28 @@ class _Updates:
             else:
                 kernel.code.add(f"{word} = merged({merge.value}, {word}, {code});")
 
-    def in_registers(self, copies: int) -> None:
+    def _add_to_totals(self) -> list[str]:
         kernel = self._kernel
         totals = [kernel.name("total") for _ in self._merged]
         for total, (_, merge, code) in zip(totals, self._merged, strict=True):
             kernel.setup.add(f"ulong {total} = 0;")
             kernel.code.add(f"{total} = merged({merge.value}, {total}, {code});")
+        return totals
+
+    def in_runs(self, slot: str) -> None:
+        """Keys often come in order, so the rows of one group that follow each other are merged in registers first."""
+        kernel = self._kernel
+        kernel.setup.add("uint run_slot = 0;")
+        change = kernel.code.place()
+        totals = self._add_to_totals()
+        with kernel.writing(change), change.block(f"if ({slot} != run_slot)"):
+            self.in_table("run_slot", totals)
+            change.add(f"run_slot = {slot};", *(f"{total} = 0;" for total in totals))
+        with kernel.writing(kernel.finish):
+            self.in_table("run_slot", totals)
+
+    def in_registers(self, copies: int) -> None:
+        kernel, totals = self._kernel, self._add_to_totals()
         with kernel.writing(kernel.finish):
             if kernel.program.on_gpu:
                 self.declare(1, copies, tagged=False)

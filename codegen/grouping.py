@@ -17,7 +17,7 @@ from strom_sqla.codegen.kernel import Kernel
 from strom_sqla.codegen.program import Builtin, Count, WorkBuffer
 from strom_sqla.codegen.relations import Reader, Relation, row_word
 from strom_sqla.codegen.row_sink import materialize
-from strom_sqla.codegen.streams import Row, Stream
+from strom_sqla.codegen.streams import Row, Step, Stream
 from strom_sqla.plan.expressions import Column, Comparator, columns_of
 from strom_sqla.plan.nodes import Aggregate, AggregateCall, Reduction
 
@@ -74,9 +74,8 @@ def aggregate(stream: Stream, node: Aggregate, groups: float) -> Stream:
         return Stream.over(stream.program, Relation(1, Count(1), columns), 1)
 
     slots = Stream.over(stream.program, Relation(table.size, None, columns), groups)
-    used = slots.thinned(
-        lambda row: row.kernel.code.add(f"if (!{row_word(row.kernel, buffer, row.index, occupied)}) continue;"), groups
-    )
+    step = Step(lambda row: row.kernel.code.add(f"if (!{row_word(row.kernel, buffer, row.index, occupied)}) continue;"))
+    used = slots.thinned(step, groups)
     return replace(used, most=min(slots.most, stream.most)).counted()
 
 

@@ -105,7 +105,7 @@ class DirectIndex:
     """
 
     def __init__(self, build: Stream, key: Key, chained: bool, wants_position: bool) -> None:
-        self._key, self._form = key, build.forms[key.build]
+        self.key, self._form = key, build.forms[key.build]
         span, reader = self._form.span, build.stored.get(key.build)
         key_is_position = reader is not None and reader.counts_rows
         self._chains = _Chains(span, build.source.size) if chained else None
@@ -125,7 +125,7 @@ class DirectIndex:
 
     def insert(self, row: Row) -> None:
         kernel, code = row.kernel, row.kernel.code
-        offset, valid = self._offset(kernel, row.value(self._key.build, "join_key"))
+        offset, valid = self._offset(kernel, row.value(self.key.build, "join_key"))
         code.add(f"if (!{valid}) continue;")
         if self._chains is not None:
             self._chains.add(kernel, offset)
@@ -139,10 +139,21 @@ class DirectIndex:
 
     def search(self, row: Row) -> Candidates:
         kernel = row.kernel
-        offset, valid = self._offset(kernel, row.value(self._key.probe, "join_key"))
+        offset, valid = self._offset(kernel, row.value(self.key.probe, "join_key"))
         if self._chains is not None:
             return self._chains.of(kernel, offset, valid)
         if self._bitmap is not None:
             valid = f"{valid} && bit_is_set({kernel.reads(self._bitmap, 'uint', 'bitmap')}, {offset})"
         position = f"{kernel.reads(self._positions, 'uint', 'positions')}[{offset}]" if self._positions else offset
         return Candidates(f"{valid} ? {position} + 1 : 0")
+
+    def sift(self, row: Row) -> None:
+        """Rules out a row whose key is absent. A row that is out already reads the first entry, which stays cached."""
+        kernel = row.kernel
+        offset, valid = self._offset(kernel, row.value(self.key.probe, "join_key"))
+        kernel.code.add(f"passing &= {valid};")
+        entry = kernel.let("uint", f"passing ? {offset} : 0", "entry")
+        if self._chains is not None:
+            kernel.code.add(f"passing &= ({self._chains.of(kernel, entry, 'true').first}) != 0;")
+        elif self._bitmap is not None:
+            kernel.code.add(f"passing &= bit_is_set({kernel.reads(self._bitmap, 'uint', 'bitmap')}, {entry});")

@@ -18,7 +18,7 @@ from strom_sqla.codegen.layout import Layout
 from strom_sqla.codegen.range_index import range_index
 from strom_sqla.codegen.relations import Reader, packed_readers, row_buffer, store_row
 from strom_sqla.codegen.row_sink import materialize
-from strom_sqla.codegen.streams import Row, Stream
+from strom_sqla.codegen.streams import Row, Step, Stream
 from strom_sqla.plan.conditions import can_fail, sides
 from strom_sqla.plan.expressions import Column, Comparator, Comparison, Expression, columns_of
 from strom_sqla.plan.facts import Facts
@@ -60,9 +60,12 @@ def join(probe: Stream, build: Stream, node: Join, wanted: Sequence[Column], fac
     forms = {column: table.columns[column].form.or_null(outer) for column in wanted}
     if node.mark is not None:
         forms[node.mark] = boolean("").form
-    step = partial(_probe, table, gates, node, wanted, most_matches > 1)
+    step = Step(partial(_probe, table, gates, node, wanted, most_matches > 1), ends_sieve=True)
+    needs_match = node.kind in (JoinKind.INNER, JoinKind.SEMI)
+    if needs_match and isinstance(table.index, DirectIndex) and probe.can_sift(table.index.key.probe):
+        step = replace(step, sift=table.index.sift)
     joined = probe.thinned(step, facts.rows(node))
-    drops = probe.drops or node.kind in (JoinKind.INNER, JoinKind.SEMI, JoinKind.ANTI)
+    drops = probe.drops or needs_match or node.kind is JoinKind.ANTI
     expands = probe.expands or most_matches > 1
     return replace(joined, forms={**probe.forms, **forms}, most=probe.most * most_matches, drops=drops, expands=expands)
 

@@ -9,10 +9,10 @@ from strom_sqla.codegen.builder import ProgramBuilder, largest
 from strom_sqla.codegen.code import Code
 from strom_sqla.codegen.faults import Fault
 from strom_sqla.codegen.forms import Form, Value
+from strom_sqla.codegen.loops import Loop
 from strom_sqla.codegen.program import BufferName, Builtin, Capacity, Count, Resuming, Size, Word, WorkBuffer
 
 ROW = "row"  # the position in the pipeline's source
-_TILE = 4  # neighbouring rows that a GPU work-item loads at once
 _SECTOR_BYTES = 32  # the least that a GPU reads from memory
 _UNROLLED_LINES = 120
 _UNROLLED_ROWS = 2**20
@@ -35,7 +35,9 @@ class Kernel:
         self.functions = Code()
         self.locals = Code()  # declarations of local memory
         self.setup = Code()  # once for each work-item, before the loop
-        self.code = self._body = Code()
+        self._loop = Loop(program.on_gpu)
+        self.code = self._loop.body
+        self._row_start = self.code.place()
         self.finish = Code()  # once for each work-item, after the loop
         self.after_barrier = Code()  # once the whole work-group has finished
         self.fills: list[Capacity] = []
@@ -47,9 +49,8 @@ class Kernel:
         self._words: list[Word] = []
         self._members = Code()
         self._inputs = Code()
-        self._tile_loads: dict[str, tuple[str, str]] = {}
         self._tallies: list[tuple[str, str]] = []
-        self._loops = 0
+        self._open_loops = 0
         self._resume_points: str | None = None
         self._allocates = False
 
@@ -84,10 +85,18 @@ class Kernel:
         yield
         self.code = outer
 
+    @contextmanager
+    def sifting(self) -> Iterator[None]:
+        """Writes the sieve, which comes before any of the body. The rows that pass it are too few to load by tiles."""
+        self._loop.sieve = Code()
+        with self.writing(self._loop.sieve):
+            yield
+        self._tiled = False
+
     def open_loop(self, header: str) -> None:
         """Opens a loop that lasts to the end of the body."""
         self.code.add(f"{header} {{")
-        self._loops += 1
+        self._open_loops += 1
 
     def member(self, ctype: str, name: str) -> str:
         self._members.add(f"{ctype}{'' if ctype.endswith('*') else ' '}{name};")
@@ -140,7 +149,7 @@ class Kernel:
         """An element of a column. One that most sectors are read for anyway is loaded a tile at a time."""
         pointer = self.reads(buffer, ctype, "column")
         if self._tiled and index == ROW and self.survival * _SECTOR_BYTES >= _ELEMENT_BYTES[ctype]:
-            return self._tile_loads.setdefault(pointer, (ctype, self.name("tile")))[1] + ".x"
+            return self._loop.tile_loads.setdefault(pointer, (ctype, self.name("tile")))[1] + ".x"
         return f"{pointer}[{index}]"
 
     def tally(self, counter: int) -> str:
@@ -165,7 +174,7 @@ class Kernel:
 
     def launch(self) -> None:
         source = self._source()
-        tile = _TILE if self._tile_loads else 1
+        tile = self._loop.tile
         self.program.launch(
             source, tuple(self.libraries), tuple(self._buffers), self._words, self.size, tile=tile, fills=self.fills
         )
@@ -177,7 +186,7 @@ class Kernel:
             capacity = self.program.scratch_capacity
             pointer = self.writes(Builtin.SCRATCH, "uchar", "scratch")
             scratch = f"{pointer}, {self.word(capacity)}, &{self.counter(capacity.counter)}"
-        loop, ending = self._loop(), self._ending()
+        loop, ending = self._write_loop(), self._ending()
 
         source = Code()
         source.add("typedef struct {", "global const long *parameters;", self._members, "} kern_inputs;", "")
@@ -198,38 +207,21 @@ class Kernel:
     def _shares_memory(self) -> bool:
         return self.program.on_gpu and any(self.locals.lines())
 
-    def _loop(self) -> Code:
-        code = Code()
-        suspends = self._resume_points is not None
-        tile = _TILE if self._tile_loads else 1
-        first = f"get_global_id(0) * {tile}" if self.program.on_gpu else "kern_range_start(rows, get_global_id(0))"
-        if suspends:
+    def _write_loop(self) -> Code:
+        code, loop = Code(), self._loop
+        first = loop.first_row
+        if self._resume_points is not None:
+            assert loop.sieve is None
             saved = f"{self._resume_points}[get_global_id(0)]"
             code.add(f"const uint2 resume = {self.word(Resuming.FLAG)} ? {saved} : (uint2)((uint)({first}), 0U);")
             code.add("uint2 stopped = (uint2)(UINT_MAX, 0U);")
             self.finish.add(f"{saved} = stopped;")
+            self._row_start.add("uint emitted = 0;", *(f"const uint {n}_before = {n};" for n, _ in self._tallies))
             first = "resume.x"
-        if not self.program.on_gpu:
-            code.add(
-                f"for (uint row = {first}, end = kern_range_start(rows, get_global_id(0) + 1); row < end; row++) {{"
-            )
-        elif tile == 1:
-            code.add(f"for (uint row = {first}; row < rows; row += get_global_size(0)) {{")
-        else:
-            tiles = f"(rows + {tile - 1}) / {tile}"
-            code.add(f"for (uint tile = {first} / {tile}; tile < {tiles}; tile += get_global_size(0)) {{")
-            for pointer, (ctype, name) in self._tile_loads.items():
-                code.add(f"{ctype}{tile} {name} = ((global const {ctype}{tile} *){pointer})[tile];")
-            small = sum(1 for part in (self._body, self.functions) for _ in part.lines()) <= _UNROLLED_LINES
-            code.add("#pragma unroll" if small and largest(self.size) >= _UNROLLED_ROWS else "#pragma unroll 1")
-            shifts = "".join(f", {name} = {name}.yzwx" for _, name in self._tile_loads.values())
-            code.add(
-                f"for (uint lane = 0; lane < {tile}; lane++{shifts}) {{", f"const uint row = tile * {tile} + lane;"
-            )
-            code.add(f"if (row >= rows{' || row < resume.x' if suspends else ''}) continue;")
-        if suspends:
-            code.add("uint emitted = 0;", *(f"const uint {name}_before = {name};" for name, _ in self._tallies))
-        code.add(self._body, *"}" * (self._loops + 1 + (tile > 1)))
+        loop.body.add(*"}" * self._open_loops)
+        unrolled = (loop.body, self.functions) if loop.sieve is None else (loop.sieve,)
+        small = sum(1 for part in unrolled for _ in part.lines()) <= _UNROLLED_LINES
+        code.add(loop.write(first, unroll=small and largest(self.size) >= _UNROLLED_ROWS))
         return code
 
     def _ending(self) -> Code:

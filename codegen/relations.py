@@ -26,6 +26,7 @@ class Reader:
     form: Form
     read: Callable[[Kernel, str], Value]  # at a position
     counts_rows: bool = False  # its value is `form.low` plus the position
+    is_plain: bool = False  # reading it is one load, which cannot fail
 
     def read_if(self, kernel: Kernel, index: str, condition: str) -> Value:
         """NULL, and no read, unless the condition holds."""
@@ -101,7 +102,10 @@ def _column_reader(
         return numbers.from_numeric(kernel, form, shown, null)
 
     in_order = encoding is Encoding.INTEGER and profile.unique and profile.ascending and not profile.scales_vary
-    return Reader(form, read, counts_rows=in_order and stored.span == table.rows)
+    is_plain = encoding in (Encoding.INTEGER, Encoding.CODED, Encoding.FLOAT) and not (
+        profile.scales_vary or profile.odd
+    )
+    return Reader(form, read, in_order and stored.span == table.rows, is_plain)
 
 
 def packed_readers(buffer: WorkBuffer, layout: Layout, first_word: int = 0) -> list[Reader]:

@@ -48,7 +48,7 @@ def write_rows(
     capacity = program.capacity(Unit.ROWS, min(sum(stream.estimate for stream in streams) * _HEADROOM, most), most)
     buffer = None
     for number, stream in enumerate(streams):
-        row = stream.open()
+        row = stream.open(may_suspend=True)
         kernel = row.kernel
         kernel.fills.append(capacity)
         kernel.suspend_point()

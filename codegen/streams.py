@@ -15,7 +15,15 @@ from strom_sqla.codegen.program import Count
 from strom_sqla.codegen.rechecks import rechecked
 from strom_sqla.codegen.relations import Reader, Relation
 from strom_sqla.codegen.scalars import call_function, form_of
-from strom_sqla.plan.expressions import Column, Expression, Rechecked, columns_of
+from strom_sqla.plan import expressions as ex
+from strom_sqla.plan.conditions import can_fail
+from strom_sqla.plan.expressions import Column, Expression, Rechecked, columns_of, walk
+
+# The share of rows that may pass a sieve, and the share at which it is cheaper to go on with the survivors alone.
+_COARSEST_GPU_SIEVE = 0.3
+_COARSEST_CPU_SIEVE = 0.7
+_FINEST_SIEVE = 0.04
+_SIFTABLE = (ex.Comparison, ex.InList, ex.And, ex.Or, ex.Not, ex.IsNull, ex.Cast)
 
 _private_ids = numbers_from(-1, -1)  # the plan's own are not negative
 
@@ -63,7 +71,18 @@ def _read(reader: Reader, index: str, row: Row) -> Value:
     return reader.read(row.kernel, index)
 
 
-Step = Callable[[Row], None]
+Writer = Callable[[Row], None]
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """A step may also take part in a sieve (see loops.py), where it must neither branch nor fail."""
+
+    write: Writer
+    share: float = 1.0  # of the rows that reach it, those estimated to go on
+    sift: Writer | None = None
+    settled: bool = False  # `sift` leaves nothing for `write` to do
+    ends_sieve: bool = False  # `sift` only rules rows out, so later steps would see others than they should
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,7 +117,7 @@ class Stream:
         return replace(self, steps=(*self.steps, step), forms={**self.forms, **(forms or {})})
 
     def define(self, column: Column, form: Form, definition: Callable[[Row], Value]) -> Stream:
-        return self.then(lambda row: row.define(column, definition), {column: form})
+        return self.then(Step(lambda row: row.define(column, definition)), {column: form})
 
     def project(self, columns: Iterable[Column], expressions: Iterable[Expression]) -> Stream:
         named = {column: each for column, each in zip(columns, expressions, strict=True) if column != each}
@@ -108,7 +127,9 @@ class Stream:
                 row.define(column, partial(Row.value, expression=expression))
 
         aliases = {c: self.stored[e] for c, e in named.items() if isinstance(e, Column) and e in self.stored}
-        stream = self.then(step, {column: self.form(expression) for column, expression in named.items()})
+        stream = self.then(
+            Step(step, sift=step), {column: self.form(expression) for column, expression in named.items()}
+        )
         return replace(stream, stored={**self.stored, **aliases})
 
     def name(self, expressions: Sequence[Expression]) -> tuple[Stream, list[Column]]:
@@ -119,32 +140,64 @@ class Stream:
     def thinned(self, step: Step, estimate: float) -> Stream:
         """Adds a step that may drop rows."""
         share = estimate / max(self.estimate, 1e-9)
+        return replace(self.then(replace(step, share=share)), estimate=estimate, drops=True)
 
-        def thin(row: Row) -> None:
-            step(row)
-            row.kernel.survival *= share
-
-        return replace(self.then(thin), estimate=estimate, drops=True)
+    def can_sift(self, expression: Expression) -> bool:
+        """Whether it only compares plain columns, so that it is cheap and safe for any row."""
+        return not can_fail(expression) and all(
+            part in self.stored and self.stored[part].is_plain
+            if isinstance(part, Column)
+            else isinstance(part, _SIFTABLE) or not columns_of(part)
+            for part in walk(expression)
+        )
 
     def filter(self, condition: Expression, estimate: float) -> Stream:
-        return self.thinned(lambda row: row.require(condition, "filter"), estimate)
+        def sift(row: Row) -> None:
+            row.kernel.code.add(f"passing &= {row.value(condition, 'filter').is_true};")
+
+        write = partial(Row.require, condition=condition, role="filter")
+        return self.thinned(Step(write, sift=sift if self.can_sift(condition) else None, settled=True), estimate)
 
     def counted(self) -> Stream:
         counter = self.program.counter()
-        stream = self.then(lambda row: row.kernel.code.add(f"{row.kernel.tally(counter)}++;"))
+
+        def add(amount: str, row: Row) -> None:
+            row.kernel.code.add(f"{row.kernel.tally(counter)} += {amount};")
+
+        stream = self.then(Step(partial(add, "1"), sift=partial(add, "passing"), settled=True))
         return replace(stream, count=Count(min(self.most, 2**62), counter))
 
-    def at(self, kernel: Kernel, index: str) -> Row:
+    def at(self, kernel: Kernel, index: str, steps: Sequence[Step] | None = None) -> Row:
         """Writes the steps for the source row at `index`."""
         row = Row(kernel, index)
         row.read_from(self.source.columns, index)
-        for step in self.steps:
-            step(row)
+        for step in self.steps if steps is None else steps:
+            step.write(row)
+            kernel.survival *= step.share
         return row
 
-    def open(self) -> Row:
+    def open(self, may_suspend: bool = False) -> Row:
         """Starts the pipeline's kernel. The caller adds the sink and launches it."""
-        return self.at(Kernel(self.program, self.source.size, self.source.count, self.source.tiled), ROW)
+        kernel = Kernel(self.program, self.source.size, self.source.count, self.source.tiled)
+        sifted = () if may_suspend else self._sieve()
+        if sifted:
+            with kernel.sifting():
+                self.at(kernel, ROW, [Step(step.sift, step.share) for step in sifted if step.sift])
+        unsettled = [Step(step.write) for step in sifted if not step.settled]
+        return self.at(kernel, ROW, [*unsettled, *self.steps[len(sifted) :]])
+
+    def _sieve(self) -> Sequence[Step]:
+        """The first steps, if they can form a sieve that pays."""
+        length, share = 0, 1.0
+        for step in self.steps:
+            if step.sift is None or (share < _FINEST_SIEVE and step.share < 1):
+                break
+            length, share = length + 1, share * min(step.share, 1)
+            if step.ends_sieve:
+                break
+        coarsest = _COARSEST_GPU_SIEVE if self.program.on_gpu else _COARSEST_CPU_SIEVE
+        is_large = largest(self.source.size) >= self.program.tuning.least_sifted_rows
+        return self.steps[:length] if self.source.tiled and is_large and share <= coarsest else ()
 
 
 def private_column(like: Expression) -> Column:

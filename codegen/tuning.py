@@ -14,6 +14,7 @@ class Tuning:
     # An expression over one dictionary column is computed once per value if there are this many rows for each.
     rows_per_lookup_entry: int = 16
     least_lookup_rows: int = 50_000
+    least_sifted_rows: int = 2_000
 
 
 CURRENT = Tuning()

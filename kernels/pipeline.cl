@@ -38,6 +38,13 @@ INLINE ulong hash_step(ulong hash, ulong word) {
 
 INLINE bool bit_is_set(global const uint *bits, uint position) { return bits[position >> 5] >> (position & 31) & 1; }
 
+// One bit for each of 64 bytes that are 0 or 1.
+INLINE ulong mask_of_bytes(const ulong *bytes) {
+    ulong mask = 0;
+    for (uint word = 0; word < 8; word++) mask |= bytes[word] * 0x0102040810204080UL >> 56 << 8 * word;
+    return mask;
+}
+
 // Keys often come in order, so a work-item gathers the bits of one word (x: which, y: the bits) before it writes them.
 INLINE void bits_flush(volatile global uint *bits, uint2 pending) {
     if (pending.y) atomic_or(bits + pending.x, pending.y);
@@ -91,7 +98,7 @@ INLINE void local_add(volatile local ulong *word, ulong value) {
         if (merge == MERGE_ADD) {                                                              \
             space##_add(word, value);                                                          \
         } else if (merge == MERGE_MAX) {                                                       \
-            if (PEEK(word) < value) atom_max(word, value);                                     \
+            if (value && PEEK(word) < value) atom_max(word, value);                            \
         } else if (value) {                                                                    \
             ulong expected, seen = PEEK(word);                                                 \
             do {                                                                               \

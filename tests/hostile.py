@@ -11,6 +11,7 @@ HOSTILE = tuning.Tuning(
     probe_limit=2**30,
     rows_per_lookup_entry=0,
     least_lookup_rows=0,
+    least_sifted_rows=0,
 )
 
 
