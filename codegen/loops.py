@@ -79,6 +79,8 @@ class Loop:
             with code.block("for (ulong step = 0; step < length; step++)"):
                 code.add("const ulong row = base + step;", "bool passing = true;", sieve)
                 code.add("((uchar *)verdicts)[step] = passing;")
-            code.add("for (uint start = 0; start < length; start += 64)")
-            with code.block("for (ulong mask = mask_of_bytes(verdicts + start / 8); mask; mask &= mask - 1)"):
+            with (
+                code.block("for (uint start = 0; start < length; start += 64)"),
+                code.block("for (ulong mask = mask_of_bytes(verdicts + start / 8); mask; mask &= mask - 1)"),
+            ):
                 code.add("const uint row = base + start + 63 - clz(mask & -mask);", self.body)

@@ -7,6 +7,8 @@ from tests.database import assert_same
 QUERIES = {
     "key is the position": "SELECT i.shelf, sum(f.price * i.weight) FROM facts f JOIN items i USING (item) GROUP BY 1",
     "bitmap": "SELECT count(*), sum(price) FROM facts f JOIN items i USING (item) WHERE i.kind IN ('kind 1', 'x')",
+    "sieve": """SELECT count(*), sum(f.price), min(o.id) FROM facts f JOIN offers o ON o.starts = f.id
+        WHERE f.hot <> 2 AND f.kind IN ('kind 1', 'kind 4') AND (f.ratio > -3 OR f.flag)""",
     "hashed": "SELECT f.id, i.item FROM facts f JOIN items i ON f.sparse = i.sparse",
     "duplicate keys": "SELECT f.id, o.id FROM facts f JOIN offers o ON f.item = o.item",
     "chain": """SELECT f.id, o.id, i.kind, p.id FROM facts f JOIN offers o ON f.item = o.item
