@@ -100,7 +100,7 @@ def test_without_a_device_the_engine_is_a_plain_one_and_warns_once(shop):
 
 
 def test_an_internal_error_falls_back_and_quotes_no_value(shop, monkeypatch, caplog):
-    def fail(self, tables, values):
+    def fail(self, tables, values, *rest):
         raise RuntimeError(repr(values))
 
     monkeypatch.setattr(PreparedPlan, "run", fail)
@@ -122,8 +122,8 @@ def test_verify_accepts_the_devices_answer(shop):
 
 @pytest.mark.parametrize("damage", [list.reverse, lambda column: column.__setitem__(0, None)], ids=["order", "value"])
 def test_verify_catches_a_wrong_answer(shop, monkeypatch, damage):
-    def run_wrongly(self, tables, values, run=PreparedPlan.run):
-        result = run(self, tables, values)
+    def run_wrongly(*arguments, run=PreparedPlan.run):
+        result = run(*arguments)
         for column in result.columns:
             damage(column)
         return result
@@ -135,8 +135,8 @@ def test_verify_catches_a_wrong_answer(shop, monkeypatch, damage):
 
 
 def test_verify_raises_no_alarm_when_another_transaction_commits_meanwhile(database, monkeypatch):
-    def run_then_write(self, tables, values, run=PreparedPlan.run):
-        result = run(self, tables, values)
+    def run_then_write(*arguments, run=PreparedPlan.run):
+        result = run(*arguments)
         database.run("DELETE FROM sales WHERE id = 0")
         return result
 
