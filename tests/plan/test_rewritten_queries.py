@@ -2,6 +2,7 @@
 
 import pytest
 
+import strom_sqla
 from tests.database import Failure, assert_declined, assert_same
 
 
@@ -40,6 +41,12 @@ def test_same_rows(tables, sql):
     rows = assert_same(tables, sql)
     assert rows
     assert not isinstance(rows, Failure)
+
+
+def test_grouping_before_a_left_join(tables):
+    sql = "SELECT w, count(t.s), sum(d), max(t.s) FROM u LEFT JOIN t ON t.k = u.k GROUP BY w"
+    assert_same(tables, sql)
+    assert [operator.name for operator in strom_sqla.last_report(tables.engine).operators].count("aggregate") == 2
 
 
 def test_equal_values_have_no_variance(tables):
