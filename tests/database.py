@@ -1,12 +1,15 @@
 """A database with a plain and an accelerated engine, and the two assertions that most tests are made of."""
 
 import os
+import re
 from typing import NamedTuple
 
 import sqlalchemy
 
 import strom_sqla
 from strom_sqla.router.verification import Answer, difference
+
+_INVALID = re.compile(r"(Parser|Binder|Catalog)Exception|SyntaxError|GroupingError|Undefined\w+")
 
 
 class Database:
@@ -60,10 +63,13 @@ def assert_same(target, statement, parameters=None):
     """The device runs the statement and gives the database's names, rows, types and digits. Returns the rows.
 
     Where the database raises, the accelerated engine must raise the same error, and the Failure is returned.
+    SQL that is simply invalid fails the test, so that a typing mistake cannot pass. Use `compare` for that.
     `target` is a Database, or a connection of an accelerated engine, to compare inside its transaction.
     `statement` is SQL exactly as the database takes it, SQL with `:name` and `parameters`, or a SQLAlchemy construct.
     """
     outcome, report = compare(target, statement, parameters)
+    if isinstance(outcome, Failure):
+        assert not _INVALID.fullmatch(outcome.driver_error.__name__), f"The test's SQL is invalid: {outcome.message}"
     assert report.route == ("database" if isinstance(outcome, Failure) else "device"), str(report)
     return outcome
 
