@@ -6,10 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 
-from strom_sqla.codegen.accumulators import Accumulators, Finish, finished_form
+from strom_sqla.codegen.accumulators import Accumulators, Finish, Merge, finished_form, fits_a_word
+from strom_sqla.codegen.conversions import cast
 from strom_sqla.codegen.forms import Value, counting
 from strom_sqla.codegen.kernel import ROW, Kernel
-from strom_sqla.codegen.program import Builtin
+from strom_sqla.codegen.program import Builtin, WorkBuffer
 from strom_sqla.codegen.relations import Reader
 from strom_sqla.codegen.searches import first_not_before
 from strom_sqla.codegen.sorting import Sorted, sort
@@ -18,7 +19,7 @@ from strom_sqla.codegen.trees import Tree, build_tree
 from strom_sqla.plan import expressions as ex
 from strom_sqla.plan.expressions import Column, Expression
 from strom_sqla.plan.nodes import FrameReduction, Landmark, RangeBound, Reduction, SortKey, ValueAt, Window, WindowCall
-from strom_sqla.plan.types import INT8
+from strom_sqla.plan.types import INT8, SqlType
 
 _Marks = Mapping[Landmark, Column]
 
@@ -49,7 +50,7 @@ def window(stream: Stream, node: Window) -> Stream:
                 stream = stream.define(call.output, reader.form.or_null(), partial(_value_at, reader, where, marks))
             case FrameReduction() as frame:
                 if call.output not in frames:
-                    frames |= _reduce_frames(stream, [other for other in calls if other.output not in frames])
+                    frames |= _reduce_frames(stream, [other for other in calls if other.output not in frames], marks)
                 tree, finish = frames[call.output]
                 form = finished_form(Kernel(stream.program), finish)
                 stream = stream.define(call.output, form, partial(_frame, tree, finish, frame, marks))
@@ -115,7 +116,7 @@ def _value_at(reader: Reader, where: Expression, marks: _Marks, row: Row) -> Val
     return reader.read_if(row.kernel, f"(uint){position.code}", inside)
 
 
-def _reduce_frames(stream: Stream, calls: Sequence[WindowCall]) -> dict[Column, tuple[Tree, Finish]]:
+def _reduce_frames(stream: Stream, calls: Sequence[WindowCall], marks: _Marks) -> dict[Column, tuple[Tree, Finish]]:
     """One tree serves all the frames whose arguments can be computed by now."""
     frames = {
         call.output: call.function
@@ -123,15 +124,42 @@ def _reduce_frames(stream: Stream, calls: Sequence[WindowCall]) -> dict[Column, 
         if isinstance(call.function, FrameReduction)
         and set(ex.columns_of(*call.function.arguments)) <= stream.forms.keys()
     }
+    rankings = {
+        output: _rank(stream, frame, marks[Landmark.ROW])
+        for output, frame in frames.items()
+        if frame.arguments and not fits_a_word(frame.reduction, stream.form(frame.arguments[0]))
+    }
     kernel = Kernel(stream.program, stream.source.size, stream.source.count)
     row, state = stream.at(kernel, ROW), Accumulators(kernel, stream.most, may_be_empty=True)
-    finishes = {
-        output: state.reduce(frame.reduction, row.value(frame.arguments[0]) if frame.arguments else None, output.type)
-        for output, frame in frames.items()
-    }
+    finishes: dict[Column, Finish] = {}
+    for output, frame in frames.items():
+        if output in rankings:
+            ranks, by_rank = rankings[output]
+            best = state.word(Merge.MAX, f"(ulong){kernel.reads(ranks, 'uint', 'ranks')}[{ROW}]")
+            finishes[output] = partial(_ranked_value, by_rank, best, output.type)
+        else:
+            argument = row.value(frame.arguments[0]) if frame.arguments else None
+            finishes[output] = state.reduce(frame.reduction, argument, output.type)
     assert stream.source.count is not None
     tree = build_tree(kernel, stream.source.count, state.terms)
     return {output: (tree, finish) for output, finish in finishes.items()}
+
+
+def _rank(stream: Stream, frame: FrameReduction, position: Column) -> tuple[WorkBuffer, Reader]:
+    """For a MIN or MAX that no word can order: each row's rank, from 1 for the worst or 0 for NULL, and the values."""
+    stream, (argument,) = stream.name(frame.arguments)
+    key = SortKey(argument, descending=frame.reduction is Reduction.MIN, nulls_first=True)
+    ranked = sort(stream, [[key]], [argument, position]).stream
+    ranks, row = WorkBuffer(stream.source.size, 4), ranked.open()
+    rank = row.value(argument).unless_null(f"{ROW} + 1")
+    row.kernel.code.add(f"{row.kernel.writes(ranks, 'uint', 'ranks')}[{row.value(position).code}] = {rank};")
+    row.kernel.launch()
+    return ranks, ranked.stored[argument]
+
+
+def _ranked_value(by_rank: Reader, best: int, type: SqlType, kernel: Kernel, word: Callable[[int], str]) -> Value:
+    rank = kernel.let("uint", word(best), "rank")
+    return cast(kernel, by_rank.read_if(kernel, f"({rank} - 1)", f"{rank} != 0"), type)
 
 
 def _frame(tree: Tree, finish: Finish, frame: FrameReduction, marks: _Marks, row: Row) -> Value:

@@ -13,6 +13,8 @@ QUERIES = {
         max(ratio) OVER (ORDER BY id ROWS BETWEEN 3 FOLLOWING AND 9 FOLLOWING) FROM facts""",
     "range frame": """SELECT id, count(*) OVER (PARTITION BY hot ORDER BY price DESC
         RANGE BETWEEN 0.5 PRECEDING AND 0.25 FOLLOWING) FROM facts""",
+    "wide extremes": """SELECT id, min(note) OVER w, max(huge) OVER w FROM facts
+        WINDOW w AS (PARTITION BY hot ORDER BY id ROWS BETWEEN 20 PRECEDING AND 1 PRECEDING)""",
     "over groups": "SELECT item, sum(sum(price)) OVER () FROM facts GROUP BY item",
 }
 
