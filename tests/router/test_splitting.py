@@ -161,8 +161,9 @@ def test_collations(shop):
         ("SELECT label(id, k) FROM items", "label"),
         ("SELECT label(id, k) FROM items WHERE id > 21", "hundredth"),
         ("SELECT count(*) FROM items JOIN kinds USING (k) WHERE label(id, k) > '5'", "hundredth"),
+        ("SELECT label(count(*), strom_1) FROM (SELECT k AS strom_1 FROM items) AS t GROUP BY strom_1", "label"),
         ("SELECT string_agg(name, ',') FROM items WHERE id < 5", "string_agg"),
-        ("SELECT label(g.n, id) FROM (SELECT count(*) AS n FROM kinds) g, items, generate_series(1, 2)", ""),
+        ("SELECT id FROM (SELECT count(*) AS n FROM kinds) g, items WHERE label(n, id) > ''", "hundredth"),
     ],
 )
 def test_too_little_for_the_device_is_no_split(shop, statement, reason):

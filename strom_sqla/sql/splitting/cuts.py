@@ -110,7 +110,8 @@ class Cutter:
         self._block, self._fields, self._rules, self._reliance, self._binds = block, fields, rules, reliance, binds
         self._items = [expanded for item in block.items for expanded in self._expand(item)]
         self._names = names
-        if len(names) != len(self._items):
+        takes_our_name = any(name.startswith("strom_") for name in (*names, *(field.name for field in fields)))
+        if takes_our_name or len(names) != len(self._items):
             raise Declined(_NO_CUT)
         self._aliases = {item.alias.name for item in self._items if item.alias}
         self._is_grouped = bool(block["GROUP"] or block["HAVING"]) or any(
