@@ -17,6 +17,8 @@ MOST_RECHECKS = 1000  # verdicts for one statement
 
 _MOST_RUNS = 16  # Each may reach a condition that the rows listed by the one before stood in front of.
 _TOO_MANY = f"More than {MOST_RECHECKS:,} rows meet a value that the device cannot hold, too many to recheck."
+_REFUSED = "Rows that the device cannot hold could not be rechecked."
+_CHANGED = "The data changed before the database could recheck rows that the device cannot hold."
 _TOO_DEEP = f"Rows that the device cannot hold were still turning up after {_MOST_RUNS} rounds of rechecks."
 
 
@@ -68,7 +70,13 @@ def run_with_rechecks(
         except Undecided as undecided:
             if len(verdicts) + len(undecided.rows) > MOST_RECHECKS:
                 raise _refusal(compiled, key, _TOO_MANY) from None
-            verdicts = {**verdicts, **_ask(session, snapshot, statement, conditions, undecided.rows)}
+            try:
+                found = _ask(session, statement, conditions, undecided.rows)
+            except Declined as declined:
+                raise _refusal(compiled, key, f"{_REFUSED} {declined.reasons[0]}") from None
+            if found.keys() != undecided.rows or not session.still_sees(snapshot):
+                raise Declined(_CHANGED) from None
+            verdicts = {**verdicts, **found}
             compiled.verdicts.put(key, verdicts)
         else:
             return replace(result, operators=(*_counts(conditions, verdicts), *result.operators))
@@ -81,22 +89,13 @@ def _refusal(compiled: Compiled, key: str, reason: str) -> Declined:
 
 
 def _ask(
-    session: Session,
-    snapshot: Snapshot,
-    statement: sql.Statement,
-    conditions: Sequence[RowCondition],
-    rows: set[tuple[int, int]],
+    session: Session, statement: sql.Statement, conditions: Sequence[RowCondition], rows: set[tuple[int, int]]
 ) -> Verdicts:
     verdicts: dict[tuple[int, int], bool] = {}
     for number in sorted({number for number, _ in rows}):
         identities = sorted(identity for listed, identity in rows if listed == number)
-        try:
-            found = session.recheck(conditions[number], statement.literals, identities)
-        except Declined as declined:
-            raise Declined("Rows that the device cannot hold could not be rechecked.", *declined.reasons) from None
+        found = session.recheck(conditions[number], statement.literals, identities)
         verdicts |= {(number, identity): verdict for identity, verdict in found.items()}
-    if verdicts.keys() != rows or not session.still_sees(snapshot):
-        raise Declined("The data changed before the database could recheck rows that the device cannot hold.")
     return verdicts
 
 

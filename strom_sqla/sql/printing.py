@@ -69,6 +69,8 @@ class Printer:
                 return f"({_operation(name.upper(), [self.text(argument) for argument in arguments])})"
             case syntax.Function("extract", (syntax.Name((unit,)), source)):
                 return f"EXTRACT({quoted(unit)} FROM {self.text(source)})"
+            case syntax.Function("btrim", arguments):  # the parser's name for TRIM, which DuckDB does not know
+                return f"TRIM({self._list(arguments)})"
             case syntax.Function(name, arguments) if node == syntax.Function(name, arguments):
                 return f"{name if name in _KEYWORD_FUNCTIONS else identifier(name)}({self._list(arguments)})"
             case syntax.Cast(operand, syntax.TypeName((name,), modifiers, False)) if name.replace(" ", "").isalnum():

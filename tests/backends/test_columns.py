@@ -1,4 +1,4 @@
-"""Every type's values reach the device unchanged, or the column is declined."""
+"""Every type's values reach the device unchanged, or their rows are marked as odd."""
 
 import struct
 import uuid
@@ -6,7 +6,7 @@ import uuid
 import pytest
 
 from strom_sqla.errors import Declined
-from strom_sqla.plan.statistics import Part
+from strom_sqla.plan.statistics import LONGEST_TEXT, Part
 from strom_sqla.plan.types import FIRST_DAY, LAST_DAY
 from tests.backends.reading import load
 
@@ -54,8 +54,8 @@ POSTGRES = COMMON | {
     "numeric(2,4)": {"0.0012": 12},
     "cents": {"1.25": 125},
 }
-UNFIT = [("date", "infinity"), ("date", "10000-01-01"), ("timestamp", "infinity"), ("timestamp", "-infinity")]
-UNFIT += [("time", "24:00:00")]
+ODD = [("date", "infinity"), ("date", "10000-01-01"), ("timestamp", "infinity"), ("timestamp", "-infinity")]
+ODD += [("time", "24:00:00")]
 
 
 def assert_loads(client, samples):
@@ -72,16 +72,16 @@ def assert_loads(client, samples):
         assert load(client.session).column() == list(values.values()), sql_type
 
 
-def assert_unfit(client, samples, monkeypatch):
+def assert_odd(client, samples):
     for sql_type, text in samples:
-        client.run(f"DROP TABLE IF EXISTS t; CREATE TABLE t (a {sql_type}, b int); INSERT INTO t VALUES ('{text}', 1)")
-        with pytest.raises(Declined, match="Column a of t holds"):
-            load(client.session, positions=[0, 1])
-        with monkeypatch.context() as patch:
-            patch.setattr(client.session, "fetch", None)  # both outcomes are remembered
-            with pytest.raises(Declined, match="Column a of t holds"):
-                load(client.session)
-            assert load(client.session, positions=[1]).column(1) == [1]
+        usual = {"date": "2020-01-01", "timestamp": "2020-01-01", "time": "12:00"}.get(sql_type, "5")
+        client.run(f"DROP TABLE IF EXISTS t; CREATE TABLE t (a {sql_type}); INSERT INTO t VALUES ('{text}')")
+        assert load(client.session).version.profile.columns[0].odd == 1, text
+        client.run(f"INSERT INTO t VALUES ('{usual}')")
+        loaded = load(client.session)
+        profile, value = loaded.version.profile.columns[0], loaded.column()[1]
+        assert (profile.odd, profile.nulls, profile.minimum, profile.maximum) == (1, 0, value, value), text
+        assert not profile.unique and not profile.ascending
 
 
 @pytest.mark.parametrize("setting", ["arrow_large_buffer_size = false", "arrow_lossless_conversion = true"])
@@ -97,13 +97,24 @@ def test_postgresql_types(connect_postgres):
     assert_loads(client, POSTGRES)
 
 
-def test_duckdb_values_that_the_device_cannot_hold(connect_duckdb, monkeypatch):
-    assert_unfit(connect_duckdb(":memory:"), [*UNFIT, ("uhugeint", str(2**127))], monkeypatch)
+def test_duckdb_values_that_the_device_cannot_hold(connect_duckdb):
+    assert_odd(connect_duckdb(":memory:"), [*ODD, ("uhugeint", str(2**127))])
 
 
-def test_postgresql_values_that_the_device_cannot_hold(connect_postgres, monkeypatch):
+def test_postgresql_values_that_the_device_cannot_hold(connect_postgres):
     numerics = [("numeric(9,2)", "NaN"), ("numeric", "NaN"), ("numeric", "-Infinity"), ("numeric", "1e38")]
-    assert_unfit(connect_postgres(), [*UNFIT, *numerics, ("numeric", "1e-39")], monkeypatch)
+    assert_odd(connect_postgres(), [*ODD, *numerics, ("numeric", "1e-39")])
+
+
+def test_a_column_with_an_overlong_text_is_declined(connect_duckdb, monkeypatch):
+    client = connect_duckdb(":memory:")
+    client.run(f"CREATE TABLE t AS SELECT repeat('x', {LONGEST_TEXT + 1}) AS a, 1 AS b")
+    with pytest.raises(Declined, match="Column a of t holds"):
+        load(client.session, positions=[0, 1])
+    monkeypatch.setattr(client.session, "fetch", None)  # both outcomes are remembered
+    with pytest.raises(Declined, match="Column a of t holds"):
+        load(client.session)
+    assert load(client.session, positions=[1]).column(1) == [1]
 
 
 def test_display_scales_are_kept_only_where_they_vary(connect_postgres):

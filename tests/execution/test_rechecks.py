@@ -87,7 +87,7 @@ def test_verdicts_are_remembered_until_the_table_changes(database_by_driver, mon
     database, asked, ask = database_by_driver, [], rechecks._ask
     monkeypatch.setattr(rechecks, "_ask", lambda *arguments: asked.append(1) or ask(*arguments))
     database.run(*TABLES)
-    sql = "SELECT count(*), sum(id) FROM events WHERE day > :day OR digits LIKE '%''%'"
+    sql = "SELECT count(*), sum(id) FROM events WHERE day > :day OR trim(digits, '0') LIKE '%''%'"
     parameters = {"day": datetime.date(2025, 1, 1)}
     assert [rechecked(database, sql, parameters) for _ in range(2)] == [(4, 3), (4, 3)]
     assert len(asked) == 1
@@ -96,6 +96,17 @@ def test_verdicts_are_remembered_until_the_table_changes(database_by_driver, mon
     with database.engine.connect() as connection:
         connection.exec_driver_sql("INSERT INTO events (id, day) VALUES (4000, DATE 'infinity')")
         assert rechecked(connection, sql, parameters) == (5, 3)
+
+
+def test_rows_keep_their_identity_when_a_checkpoint_renumbers_them(duckdb_database):
+    duckdb_database.run(
+        """CREATE TABLE events AS SELECT i AS id, CASE WHEN i = 249000 THEN DATE 'infinity' ELSE DATE '2020-01-01' END
+        AS day FROM range(250000) AS s(i)""",
+        "DELETE FROM events WHERE id < 200000",
+    )
+    assert rechecked(duckdb_database, LATE) == (1, 1)
+    duckdb_database.run("CHECKPOINT")
+    assert rechecked(duckdb_database, LATE.replace("2025", "2026")) == (1, 1)
 
 
 def test_a_commit_between_the_run_and_the_recheck_is_not_mixed_in(postgres_database, monkeypatch):
