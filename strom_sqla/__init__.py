@@ -9,6 +9,8 @@ from strom_sqla.adapters.calls import (
     last_report,
     program_info,
     reports,
+    track,
+    untrack,
     warm,
 )
 from strom_sqla.errors import MismatchError, NotAcceleratedError
@@ -25,6 +27,8 @@ __all__ = [
     "last_report",
     "program_info",
     "reports",
+    "track",
+    "untrack",
     "warm",
 ]
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import sqlalchemy
-from sqlalchemy import Connection, Engine, Executable, TableClause
+from sqlalchemy import Connection, Dialect, Engine, Executable, TableClause
 
 from strom_sqla.errors import Declined
 from strom_sqla.router.report import Report, ReportLog, printable
@@ -77,6 +77,26 @@ def warm(
                 warnings.warn(printable(f"Cannot warm {subject}: {' '.join(declined.reasons)}"), stacklevel=2)
 
 
+def track(
+    engine: Engine | Connection, tables: Iterable[str | TableClause | type] | str, execute: bool = True
+) -> list[str]:
+    """Installs the change log's trigger on PostgreSQL tables. Returns the statements that do so."""
+    from strom_sqla.backends.postgresql import change_log
+
+    names = [_table_name(engine.dialect, table) for table in _listed(tables)]
+    return _alter(engine, change_log.track_statements(names) if names else [], execute)
+
+
+def untrack(
+    engine: Engine | Connection, tables: Iterable[str | TableClause | type] | str | None = None, execute: bool = True
+) -> list[str]:
+    """Removes the trigger from these tables, or from all, and the log with the last. Returns the statements."""
+    from strom_sqla.backends.postgresql import change_log
+
+    names = None if tables is None else [_table_name(engine.dialect, table) for table in _listed(tables)]
+    return _alter(engine, change_log.untrack_statements(names), execute)
+
+
 def cache_info(engine: Engine | Connection) -> list[ResidentColumn]:
     """The columns of the engine's database that are on a device."""
     from strom_sqla import store
@@ -133,6 +153,17 @@ def _connected(target: Engine | Connection) -> Iterator[Connection]:
             yield connection
 
 
+def _alter(target: Engine | Connection, statements: list[str], execute: bool) -> list[str]:
+    """Commits on an engine. On a connection, that is left to the caller."""
+    if target.dialect.name != "postgresql":
+        raise ValueError(f"Only PostgreSQL's tables can be tracked, and this database is {target.dialect.name}.")
+    if execute:
+        with nullcontext(target) if isinstance(target, Connection) else target.begin() as connection:
+            for statement in statements:
+                connection.exec_driver_sql(statement, execution_options={"no_parameters": True})
+    return statements
+
+
 def _capture(connection: Connection, statement: str | Executable, parameters: Any) -> Request:
     """Lets SQLAlchemy compile the statement and convert its parameters, and stops it short of the driver."""
     from strom_sqla.adapters.dialect import CAPTURE, Captured
@@ -167,7 +198,7 @@ def _listed(given: Any) -> list[Any]:
     return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
 
 
-def _table_name(dialect: AcceleratedDialect, table: str | TableClause | type) -> tuple[str, ...]:
+def _table_name(dialect: Dialect, table: str | TableClause | type) -> tuple[str, ...]:
     split = dialect.identifier_preparer.unformat_identifiers
     if isinstance(table, str):
         return tuple(split(table.strip()))

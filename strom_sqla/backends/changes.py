@@ -18,6 +18,7 @@ class Held:
     mark: object  # what the backend gave with them, to find later changes by; None if it gave nothing
     positions: Sequence[int]
     is_current: bool  # they have the snapshot's label, so there is nothing to find
+    most_changes: int  # rows; more are not worth reading
 
 
 class Edits(NamedTuple):

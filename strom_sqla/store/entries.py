@@ -33,6 +33,10 @@ class Entry:
     def empty(cls, table: Table, rows: int) -> "Entry":
         return cls(table, TableVersion(next(clock), rows, {}))
 
+    @property
+    def most_changes(self) -> int:
+        return max(int(MOST_DRIFT * self.version.profile.rows) - self.drift, 0)
+
     def heir(self) -> "Entry":
         """An entry for the same rows. Only one keeps the stamp, as two could gain columns that differ."""
         version = self.version
@@ -47,7 +51,7 @@ class Entry:
         if not size and len(columns) == len(self.version.columns):
             return self.heir()
         if size:
-            if self.drift + size > MOST_DRIFT * rows:
+            if size > self.most_changes:
                 return None
             splicer = Splicer(device, change.edits, rows)
             try:

@@ -160,7 +160,7 @@ def _fetch(
         if missing := [position for position in columns[table] if position not in entry.version.columns]:
             wanted[table] = missing
     held = {
-        table: Held(entry.mark, tuple(entry.version.columns), table in current)
+        table: Held(entry.mark, tuple(entry.version.columns), table in current, entry.most_changes)
         for table, entry in entries.items()
         if table in wanted or table not in current
     }

@@ -10,6 +10,11 @@ import pytest
 from strom_sqla import store
 from strom_sqla.backends import duckdb as duckdb_backend
 from strom_sqla.backends import postgresql
+from strom_sqla.device import Device
+from strom_sqla.device.transfers import as_bytes
+from strom_sqla.store import runs
+from tests.backends.totals import TOTALS
+from tests.database import assert_same
 
 
 class Client:
@@ -64,3 +69,28 @@ def connect_postgres(request, postgres_dsn):
             return client
 
         yield connect
+
+
+@pytest.fixture
+def sent(monkeypatch):
+    """Runs a query on the device, compares it, and gives the bytes that went to the device for it."""
+    sizes = []
+    upload, send = Device.upload, runs.send
+
+    def counted_upload(device, data, padding=0):
+        sizes.append(len(as_bytes(data)))
+        return upload(device, data, padding)
+
+    def counted_send(device, content):
+        sizes.append(content.nbytes)
+        return send(device, content)
+
+    monkeypatch.setattr(Device, "upload", counted_upload)
+    monkeypatch.setattr(runs, "send", counted_send)
+
+    def run(target, sql=TOTALS):
+        sizes.clear()
+        assert_same(target, sql)
+        return sum(sizes)
+
+    return run

@@ -7,44 +7,8 @@ import duckdb
 import pytest
 
 from strom_sqla.backends.postgresql import readings
-from strom_sqla.device import Device
-from strom_sqla.device.transfers import as_bytes
-from strom_sqla.store import residence, runs
-from tests.database import assert_same
-
-ROWS = 20_000
-CREATE = (
-    "CREATE TABLE t AS SELECT n::int AS id, (n * 7 % 1000)::int AS amount, 'kind ' || n % 5 AS kind "
-    f"FROM generate_series(1, {ROWS}) AS numbers(n)"
-)
-TOTALS = "SELECT kind, count(*), sum(id), sum(amount) FROM t GROUP BY kind ORDER BY kind"
-WHOLE_COLUMN = ROWS  # bytes, at the least
-A_FEW_ROWS = 2000  # bytes
-
-
-@pytest.fixture
-def sent(monkeypatch):
-    """Runs a query on the device, compares it, and gives the bytes that went to the device for it."""
-    sizes = []
-    upload, send = Device.upload, runs.send
-
-    def counted_upload(device, data, padding=0):
-        sizes.append(len(as_bytes(data)))
-        return upload(device, data, padding)
-
-    def counted_send(device, content):
-        sizes.append(content.nbytes)
-        return send(device, content)
-
-    monkeypatch.setattr(Device, "upload", counted_upload)
-    monkeypatch.setattr(runs, "send", counted_send)
-
-    def run(target, sql=TOTALS):
-        sizes.clear()
-        assert_same(target, sql)
-        return sum(sizes)
-
-    return run
+from strom_sqla.store import residence
+from tests.backends.totals import A_FEW_ROWS, CREATE, ROWS, WHOLE_COLUMN
 
 
 def test_a_commit_to_another_table_sends_nothing_and_keeps_the_plan(database_by_driver, sent):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from strom_sqla import store
-from strom_sqla.backends.postgresql import readings
+from strom_sqla.backends.postgresql import change_log, places, readings
 from strom_sqla.device import DeviceChoice, open_device
 from strom_sqla.plan.statistics import Encoding, Part
 from strom_sqla.store import entries, strings
@@ -36,6 +36,7 @@ def small_limits(monkeypatch):
     monkeypatch.setattr(entries, "MOST_DRIFT", 100)
     monkeypatch.setattr(strings, "LARGEST_DICTIONARY", 400)
     monkeypatch.setattr(readings, "PIECE_PAGES", 3)
+    monkeypatch.setattr(places, "MOST_PENDING", 150)
 
 
 def insert(first, count):
@@ -61,9 +62,10 @@ def assert_facts_hold(loaded, position):
         assert not content[stored.size :].any() and len(content) == stored.size + 128
 
 
-def follow(client, writes):
+def follow(client, writes, preparations=()):
     client.run(f"CREATE TABLE t ({', '.join(f'{name} {sql_type}' for name, (sql_type, _) in COLUMNS.items())})")
-    client.run(insert(1, 600))
+    for statement in [insert(1, 600), *preparations]:
+        client.run(statement)
     load(client.session, positions=HELD)
     for write in writes:
         client.run(write)
@@ -87,7 +89,8 @@ def test_duckdb_appends(connect_duckdb, schedule):
     assert profiles[0].unique and profiles[0].ascending
 
 
-def test_postgresql_writes_of_every_kind(connect_postgres, schedule):
+@pytest.mark.parametrize("is_tracked", [False, True])
+def test_postgresql_writes_of_every_kind(connect_postgres, is_tracked, request):
     def writes(choose):
         for step in range(16):
             some = f"id % {choose.randint(20, 300)} = {choose.randint(0, 19)}"
@@ -103,7 +106,9 @@ def test_postgresql_writes_of_every_kind(connect_postgres, schedule):
             if step % 4 == 3:
                 yield "VACUUM t"  # so that new rows take the places of old ones
 
-    follow(connect_postgres(), writes(random.Random(schedule)))
+    follow(
+        connect_postgres(), writes(random.Random(request.node.name)), change_log.track_statements([("t",)]) * is_tracked
+    )
 
 
 def test_a_key_stays_unique_only_while_it_is(connect_postgres):

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from strom_sqla.backends.postgresql import change_log
 from strom_sqla.backends.postgresql.channel import Channel
 from strom_sqla.backends.postgresql.quoting import identifier, literal
 from strom_sqla.backends.postgresql.types import FIRST_USER_OID, OPAQUE, builtin_type
@@ -21,6 +22,7 @@ _RELATION = """
     SELECT json_build_object(
         'oid', c.oid::int8, 'schema', n.nspname, 'name', c.relname, 'kind', c.relkind,
         'definition', CASE WHEN c.relkind = 'v' THEN pg_get_viewdef(c.oid) END,
+        'seal', CASE WHEN c.relhastriggers THEN {seal} END,
         'columns', (
             SELECT json_agg(json_build_array(attname, atttypid::int8, atttypmod, attcollation::int8, attnotnull,
                                              format_type(atttypid, atttypmod)) ORDER BY attnum)
@@ -82,6 +84,7 @@ class Relation:
     meaning: Table | View
     members: tuple[Member, ...]
     never_null: frozenset[int]  # positions
+    seal: str | None  # of its change log, if it has one that the session can use
 
 
 class PostgresNames:
@@ -145,7 +148,9 @@ class PostgresNames:
 
     def _read_relation(self, name: tuple[str, ...], only: bool) -> Relation:
         shown = ".".join(name)
-        rows = self._channel.query(_RELATION.format(name=literal(identifier(*name)), only=only))
+        rows = self._channel.query(
+            _RELATION.format(name=literal(identifier(*name)), only=only, seal=change_log.seal_of("c.oid"))
+        )
         if not rows:
             raise Declined(f"{shown} is not a table or a view of the database.")
         found = json.loads(rows[0][0])
@@ -171,7 +176,8 @@ class PostgresNames:
         else:
             raise Declined(f"{shown} is, or includes, something other than an ordinary table, such as a foreign one.")
         never_null = frozenset(position for position, column in enumerate(columns) if column[4] and len(members) == 1)
-        return Relation(oid, "ONLY " * only + identifier(found["schema"], found["name"]), meaning, members, never_null)
+        sql = "ONLY " * only + identifier(found["schema"], found["name"])
+        return Relation(oid, sql, meaning, members, never_null, found["seal"])
 
     def _column_type(self, oid: int, modifier: int, collation_oid: int, name: str) -> SqlType:
         if oid in OPAQUE and collation_oid in (0, _DEFAULT_COLLATION_OID):

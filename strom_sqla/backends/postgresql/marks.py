@@ -1,20 +1,14 @@
-"""Works out what became of held rows from their ctids and xmins. docs/freshness.md says why this is sound."""
+"""Which rows a fetch saw, and whether a later one can build on that. docs/freshness.md says why this is sound."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
-from strom_sqla.backends.changes import Edits
+from strom_sqla.backends.postgresql import change_log
 from strom_sqla.backends.postgresql.catalog import Relation
+from strom_sqla.backends.postgresql.places import Places
 from strom_sqla.backends.postgresql.quoting import literal, oid_array
 
-Places: TypeAlias = NDArray[np.int64]  # ctids in ascending order, each as its page << 16 | its place in the page
-
-PLACES = "string_agg(tidsend(source.ctid), ''::bytea)"
-_SENT_PLACE = np.dtype([("page", ">u4"), ("item", ">u2")])
 _MOST_TRANSACTIONS = 2**30  # between two snapshots; the 32 bits in a row can be compared up to twice that
 # All that can change a row's values without a new version of the row. NULL where row security filters them.
 _DEFINITION = """
@@ -46,55 +40,38 @@ class Transactions(NamedTuple):
         return earlier.next <= self.next < earlier.oldest + _MOST_TRANSACTIONS and still_running <= earlier.running
 
 
+class Moment(NamedTuple):
+    """What a statement says of one table, in its own snapshot."""
+
+    transactions: Transactions
+    definition: str | None
+    seal: str | None  # of its change log
+
+    def follows(self, earlier: "Moment") -> bool:
+        return self.definition == earlier.definition and self.transactions.follow(earlier.transactions)
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Mark:
-    """Which rows a fetch saw."""
-
     lineage: Hashable  # the table's label, less the snapshot
-    definition: str
-    snapshot: str
+    moment: Moment
     rows: int
     places: Places | None  # None with partitions or children, whose rows do not come in the order of their ctids
 
     @property
     def is_recent(self) -> str:
         """SQL that is false only of rows that were there for the fetch. Subtransactions rule out an exact test."""
-        return f"age(source.xmin) <= (SELECT age('{Transactions.of(self.snapshot).oldest % 2**32}'::xid))"
+        return f"age(source.xmin) <= (SELECT age('{self.moment.transactions.oldest % 2**32}'::xid))"
 
-    def leads_to(self, definition: str | None, snapshot: str) -> bool:
-        return definition == self.definition and Transactions.of(snapshot).follow(Transactions.of(self.snapshot))
+    def is_logged_until(self, seal: str | None, transactions: Transactions) -> bool:
+        """Whether a snapshot finds all writes since in the log. None of its writers can have pruned them."""
+        is_unpruned = transactions.next - change_log.KEPT_TRANSACTIONS <= self.moment.transactions.oldest
+        return self.places is not None and seal is not None and seal == self.moment.seal and is_unpruned
 
 
-def definition_of(relation: Relation) -> str:
+def facts_of(relation: Relation) -> str:
+    """SQL for a `Moment`'s definition and seal."""
     members = oid_array(member.oid for member in relation.members)
-    return _DEFINITION.format(name=literal(relation.sql.removeprefix("ONLY ")), members=members)
-
-
-def read_places(pieces: Sequence[Any]) -> Places:
-    """From the values of `PLACES`."""
-    sent = np.frombuffer(b"".join(piece for piece in pieces if piece is not None), _SENT_PLACE)
-    places: Places = sent["page"].astype(np.int64) << 16 | sent["item"]
-    return places
-
-
-def are_ascending(places: Places) -> bool:
-    return bool((places[1:] > places[:-1]).all())
-
-
-def find(held: Places, places: Places) -> NDArray[np.int64]:
-    """The positions among the held rows of those places that are held."""
-    at = np.searchsorted(held, places)
-    is_within = at < len(held)
-    found: NDArray[np.int64] = at[is_within][held[at[is_within]] == places[is_within]]
-    return found
-
-
-def merge(held: Places, dropped: NDArray[np.int64], added: Places) -> tuple[Edits, Places]:
-    """Drops the rows at some positions, and puts each added one where its ctid belongs."""
-    if not len(dropped) and not len(added):
-        return Edits.of(), held
-    before = np.searchsorted(held, added)
-    at = np.union1d(dropped, before)
-    counts = (np.bincount(np.searchsorted(at, positions), minlength=len(at)) for positions in (dropped, before))
-    kept = np.delete(held, dropped) if len(dropped) else held
-    return Edits(at, *counts), np.insert(kept, before - np.searchsorted(dropped, before), added)
+    definition = _DEFINITION.format(name=literal(relation.sql.removeprefix("ONLY ")), members=members)
+    seal = change_log.seal_of(f"{relation.oid}::oid") if relation.seal else "NULL"
+    return f"{definition}, {seal}"

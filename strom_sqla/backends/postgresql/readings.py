@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -9,13 +10,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from strom_sqla.backends.changes import Change
+from strom_sqla.backends.changes import Change, Held
 from strom_sqla.backends.columns import SourceColumn, Unfit
-from strom_sqla.backends.postgresql import marks
+from strom_sqla.backends.postgresql import change_log
 from strom_sqla.backends.postgresql.catalog import Relation
 from strom_sqla.backends.postgresql.channel import Channel
-from strom_sqla.backends.postgresql.marks import Mark
+from strom_sqla.backends.postgresql.marks import Mark, Moment
 from strom_sqla.backends.postgresql.packing import Packing
+from strom_sqla.backends.postgresql.places import PLACES, Numbers, Places, are_among, read_places
 from strom_sqla.backends.postgresql.quoting import identifier, literal
 from strom_sqla.backends.postgresql.rechecks import identity_bytes
 from strom_sqla.plan.catalog import IDENTITY, Table
@@ -69,7 +71,11 @@ class _Columns:
         self._packings = {position: _packing(table, source.relation, position) for position in positions}
         self._aggregates = [text for packing in self._packings.values() for text in packing.aggregates]
         self.branches: list[Branch] = []
+        self.settings: dict[str, str] = {}  # that the branches need
         self.pieces: list[Piece] = []  # one for each branch, once the statement has run
+
+    def _take_field(self) -> list[Any]:
+        return [piece.fields.pop(0) for piece in self.pieces]
 
     def unpack(self) -> Iterator[tuple[int, SourceColumn | Unfit]]:
         """Takes each column's fields from the front of the pieces, which frees them."""
@@ -86,7 +92,7 @@ class WholeColumns(_Columns):
         """The first fetch of a table is the one that marks it."""
         super().__init__(channel, table, source, positions)
         self._marks = is_first and source.by_ranges and source.lineage is not None
-        fields = [marks.PLACES] * (self._marks and source.has_places) + self._aggregates
+        fields = [PLACES] * (self._marks and source.has_places) + self._aggregates
         self.branches = [
             Branch("count(*)", fields, f"FROM {source.relation.sql} AS source WHERE {condition}")
             for condition in source.conditions()
@@ -96,69 +102,134 @@ class WholeColumns(_Columns):
     def rows(self) -> int:
         return sum(piece.rows for piece in self.pieces)
 
-    def mark(self, definition: str | None, snapshot: str) -> Mark | None:
+    def mark(self, moment: Moment) -> Mark | None:
         """Comes before `unpack`."""
         places = None
         if self._marks and self._source.has_places:
-            places = marks.read_places([piece.fields.pop(0) for piece in self.pieces])
-        if not self._marks or definition is None:
+            places = Places(read_places(self._take_field()))
+        if not self._marks or moment.definition is None:
             return None
-        return Mark(self._source.lineage, definition, snapshot, self.rows, places)
+        return Mark(self._source.lineage, moment, self.rows, places)
 
 
-class RecentRows(_Columns):
-    """Scans a held table for rows that may be new. Lists the others only in the pieces that have lost some."""
+class Comparison(_Columns, ABC):
+    """Finds what became of a held table's rows."""
 
-    def __init__(self, channel: Channel, table: Table, source: Source, positions: Sequence[int], mark: Mark) -> None:
-        super().__init__(channel, table, source, positions if mark.places is not None else ())
-        self._positions = positions
-        self._mark = mark
-        rows, is_recent = f"{source.relation.sql} AS source", mark.is_recent
-        if mark.places is None:
-            self.branches = [
-                Branch(f"count(*) FILTER (WHERE {is_recent})", ["int8send(count(*))"], f"FROM {rows} WHERE {condition}")
-                for condition in source.conditions()
-            ]
-            return
-        self._edges = [*np.searchsorted(mark.places, [page << 16 for page in source.starts]).tolist(), mark.rows]
-        named = ", ".join(f"{text} AS f{number}" for number, text in enumerate(self._aggregates))
-        for condition, (start, end) in zip(source.conditions(), itertools.pairwise(self._edges), strict=True):
+    def __init__(self, channel: Channel, table: Table, source: Source, held: Held) -> None:
+        assert isinstance(held.mark, Mark)
+        super().__init__(channel, table, source, held.positions if source.has_places else ())
+        self._held = held
+        self._mark = held.mark
+        self._rows = f"{source.relation.sql} AS source"
+        self.branches = self._plan()
+
+    @abstractmethod
+    def _plan(self) -> list[Branch]: ...
+
+    @abstractmethod
+    def change(self, moment: Moment) -> tuple[Change, Mark] | None:
+        """None if it cannot be told."""
+
+    def _with_rows_at(self, places: str, first_field: str, found: str) -> Branch:
+        """Reads the visible rows at an array of ctids, which comes from the subquery `found`."""
+        named = "".join(f", {text} AS f{number}" for number, text in enumerate(self._aggregates))
+        fields = [first_field, "added.places", *(f"added.f{number}" for number in range(len(self._aggregates)))]
+        added = f"SELECT count(*) AS rows, {PLACES} AS places{named} FROM {self._rows} WHERE ctid = ANY ({places})"
+        return Branch("added.rows", fields, f"FROM ({found}) AS found, LATERAL ({added}) AS added")
+
+    def _replace(self, touched: Numbers, moment: Moment) -> tuple[Change, Mark] | None:
+        """Drops the held rows at these places, and adds those that were read."""
+        assert self._mark.places is not None
+        added = read_places(self._take_field())
+        if (added[1:] <= added[:-1]).any():
+            return None
+        edits, places = self._mark.places.replace(touched, added)
+        change = Change(edits, dict(self.unpack()) if len(added) else dict.fromkeys(self._held.positions))
+        return change, Mark(self._mark.lineage, moment, len(places), places)
+
+
+class RowCounts(Comparison):
+    """Can only prove that nothing changed."""
+
+    def _plan(self) -> list[Branch]:
+        recent = f"count(*) FILTER (WHERE {self._mark.is_recent})"
+        return [
+            Branch(recent, ["int8send(count(*))"], f"FROM {self._rows} WHERE {c}") for c in self._source.conditions()
+        ]
+
+    def change(self, moment: Moment) -> tuple[Change, Mark] | None:
+        rows = sum(int.from_bytes(count, "big") for count in self._take_field())
+        if not moment.follows(self._mark.moment) or rows != self._mark.rows or any(p.rows for p in self.pieces):
+            return None
+        return Change.nothing(self._held.positions), Mark(self._mark.lineage, moment, rows, None)
+
+
+class RecentRows(Comparison):
+    """Scans for rows that may be new. Lists the others only in the pieces that have lost some."""
+
+    def _pieces(self) -> Iterator[tuple[int, int]]:
+        """Where each starts and ends among the held rows."""
+        assert self._mark.places is not None
+        return itertools.pairwise([*self._mark.places.rank(np.array(self._source.starts) << 16), self._mark.rows])
+
+    def _plan(self) -> list[Branch]:
+        is_recent, branches = self._mark.is_recent, []
+        for condition, (start, end) in zip(self._source.conditions(), self._pieces(), strict=True):
+            piece = f"FROM {self._rows} WHERE {condition}"
+            found = f"SELECT count(*) AS rows, array_agg(ctid) FILTER (WHERE {is_recent}) AS places {piece}"
             survivors = (
-                f"CASE WHEN scanned.rows - added.rows <> {end - start} THEN "
-                f"(SELECT coalesce({marks.PLACES}, '') FROM {rows} WHERE {condition} AND NOT {is_recent}) END"
+                f"CASE WHEN found.rows - added.rows <> {end - start} "
+                f"THEN (SELECT coalesce({PLACES}, '') {piece} AND NOT {is_recent}) END"
             )
-            rest = (
-                f"FROM (SELECT count(*) AS rows, array_agg(ctid) FILTER (WHERE {is_recent}) AS recent "
-                f"FROM {rows} WHERE {condition}) AS scanned, "
-                f"LATERAL (SELECT count(*) AS rows, {marks.PLACES} AS places{', ' * bool(named)}{named} "
-                f"FROM {rows} WHERE source.ctid = ANY (scanned.recent)) AS added"
-            )
-            fields = [f"added.f{number}" for number in range(len(self._aggregates))]
-            self.branches.append(Branch("added.rows", [survivors, "added.places", *fields], rest))
+            branches.append(self._with_rows_at("found.places", survivors, found))
+        return branches
 
-    def change(self, definition: str | None, snapshot: str) -> tuple[Change, Mark] | None:
-        before, held = self._mark, self._mark.places
-        if not before.leads_to(definition, snapshot):
+    def change(self, moment: Moment) -> tuple[Change, Mark] | None:
+        if not moment.follows(self._mark.moment):
             return None
-        if held is None:
-            rows = sum(int.from_bytes(piece.fields[0], "big") for piece in self.pieces)
-            if rows != before.rows or any(piece.rows for piece in self.pieces):
-                return None
-            return Change.nothing(self._positions), Mark(before.lineage, before.definition, snapshot, rows, None)
-        dropped = [np.empty(0, np.int64)]
-        for piece, (start, end) in zip(self.pieces, itertools.pairwise(self._edges), strict=True):
-            if (listed := piece.fields.pop(0)) is not None:
-                survivors = marks.read_places([listed])
-                kept = marks.find(held[start:end], survivors)
-                if len(kept) != len(survivors):
+        assert self._mark.places is not None
+        held, gone = self._mark.places.listed(), [np.empty(0, np.int64)]
+        for listed, (start, end) in zip(self._take_field(), self._pieces(), strict=True):
+            if listed is not None:
+                survivors, before = read_places([listed]), held[start:end]
+                gone.append(before[~are_among(before, survivors)])
+                if len(gone[-1]) + len(survivors) != len(before):
                     return None
-                dropped.append(np.delete(np.arange(start, end), kept))
-        added = marks.read_places([piece.fields.pop(0) for piece in self.pieces])
-        if not marks.are_ascending(added):
+        return self._replace(np.concatenate(gone), moment)
+
+
+class LoggedRows(Comparison):
+    """Reads the rows that the change log names, and no others."""
+
+    def _plan(self) -> list[Branch]:
+        # The numbers come as a setting, so that the statement stays the same and is planned once.
+        oldest, following, running = self._mark.moment.transactions
+        oid, is_only = self._source.relation.oid, self._source.relation.sql.startswith("ONLY ")
+        name = f"strom.seen_{oid}{'_only' * is_only}"
+        self.settings = {
+            name: f"'{{{','.join(map(str, [self._held.most_changes + 1, oldest, following, *running]))}}}'"
+        }
+        numbers = f"(current_setting('{name}')::int8[])"
+        limit = f"{numbers}[1]"
+        entries = (
+            f"SELECT old_place, new_place FROM {change_log.CHANGES} WHERE relation = {oid}::oid "
+            f"AND writer >= (SELECT {numbers}[2]) "
+            f"AND (writer >= (SELECT {numbers}[3]) OR writer = ANY ((SELECT {numbers}[4:])::int8[])) LIMIT {limit}"
+        )
+        both = "coalesce(tidsend(old_place), '') || coalesce(tidsend(new_place), '')"
+        found = (
+            f"SELECT CASE WHEN count(*) < {limit} THEN array_remove(array_agg(new_place), NULL) END AS places, "
+            f"CASE WHEN count(*) < {limit} THEN coalesce(string_agg({both}, ''), '') END AS sent "
+            f"FROM ({entries}) AS entries"
+        )
+        return [self._with_rows_at("found.places", "found.sent", found)]
+
+    def change(self, moment: Moment) -> tuple[Change, Mark] | None:
+        [touched] = self._take_field()
+        is_logged = self._mark.is_logged_until(moment.seal, moment.transactions)
+        if touched is None or not is_logged or not moment.follows(self._mark.moment):
             return None
-        edits, places = marks.merge(held, np.concatenate(dropped), added)
-        change = Change(edits, dict(self.unpack()) if len(added) else dict.fromkeys(self._positions))
-        return change, Mark(before.lineage, before.definition, snapshot, len(places), places)
+        return self._replace(np.unique(read_places([touched])), moment)
 
 
 def _packing(table: Table, relation: Relation, position: int) -> Packing:
