@@ -117,6 +117,9 @@ class Session(Protocol):
     def check(self, assumptions: Assumptions, sql: str, parameters: Parameters) -> Snapshot | None:
         """Checks privileges and labels the snapshot. None if a name or a setting changed its meaning: bind again."""
 
+    def now(self) -> int:
+        """When the transaction began, in microseconds since 1970."""
+
     def estimate_rows(self, table: Table) -> int:
         """The database's own guess, as of when the name was resolved. It costs no round trip."""
 

@@ -55,7 +55,7 @@ def run_with_rechecks(
     waits: bool,
 ) -> Result:
     tables = store.load(session, snapshot, device, planned.columns)
-    values = planned.bound.values(statement)
+    values = planned.bound.values(statement, session.now)
     compiled = planned.compile(session, device, tables, values, optimize_kernels)
     if not waits and not compiled.prepared.ready():
         raise Declined("Its kernels for rechecking rows are still being built, and mode auto does not wait for them.")

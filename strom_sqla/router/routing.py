@@ -105,7 +105,7 @@ class Router:
         checked = shape.check(session, statement, request)
         planned, _, snapshot = checked
         report.timings["plan"] = perf_counter() - started
-        values = planned.bound.values(statement)
+        values = planned.bound.values(statement, session.now)
         if request.mode is Mode.AUTO and snapshot.reasons:
             raise Declined(*snapshot.reasons)
         device = self.device.open()

@@ -1,6 +1,6 @@
 """A statement's plan, and which other statements of its shape the plan serves."""
 
-from collections.abc import Collection, Hashable
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass
 
 from strom_sqla.errors import Declined, Unsupported
@@ -29,9 +29,9 @@ class BoundStatement:
         """Whether a statement of the same shape has this plan."""
         return self._recipe.fits(statement.literals)
 
-    def values(self, statement: Statement) -> tuple[Datum, ...]:
-        """By Parameter.index. Raises Declined for a literal that is not valid."""
-        return self._recipe.values(statement.literals)
+    def values(self, statement: Statement, now: Callable[[], int]) -> tuple[Datum, ...]:
+        """By Parameter.index. Raises Declined for a literal that is not valid. `now` is asked only if needed."""
+        return self._recipe.values(statement.literals, now)
 
 
 class Unbindable(Unsupported):

@@ -5,14 +5,15 @@ from dataclasses import dataclass, replace
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from strom_sqla.errors import Declined
-from strom_sqla.plan.expressions import Constant, Expression, Parameter, map_operands, walk
-from strom_sqla.plan.types import Datum, SqlType
+from strom_sqla.plan.expressions import Coalesce, Constant, Expression, Parameter, map_operands, walk
+from strom_sqla.plan.types import TIMESTAMPTZ, Datum, SqlType
 from strom_sqla.sql.literals import Literal
 
 T = TypeVar("T")
 Literals = Sequence[Literal]
 
 _INVALID = object()
+_NOW: Any = object()  # stands for the time until a statement runs
 _VALUE_ERRORS = (ValueError, ArithmeticError)
 
 
@@ -33,13 +34,15 @@ class Recipe:
     steps: list[_Step]
     guards: list[tuple[Callable[[Literals], object], object]]
 
-    def values(self, literals: Literals) -> tuple[Datum, ...]:
+    def values(self, literals: Literals, now: Callable[[], int]) -> tuple[Datum, ...]:
         values: list[Datum] = []
         try:
             for compute, inputs, _ in self.steps:
                 values.append(compute(literals) if inputs is None else compute(*[values[i] for i in inputs]))
         except _VALUE_ERRORS:
             raise _invalid(self.steps[len(values)].type) from None
+        if _NOW in values:
+            values[values.index(_NOW)] = now()
         return tuple(values)
 
     def value(self, index: int, literals: Literals) -> Any:
@@ -67,11 +70,17 @@ class Parameters:
     def __init__(self, literals: Literals) -> None:
         self.recipe = Recipe([], [])
         self._literals = literals
+        self._clock: Parameter | None = None
         self._first_equal: list[int] = []  # by index: the first Parameter that now has the same type and value
         self._by_value: dict[tuple[SqlType, object], int] = {}
 
     def read(self, compute: Callable[[Literals], Datum], target: SqlType) -> Parameter:
         return self._add(_Step(compute, None, target))
+
+    def clock(self) -> Expression:
+        """When the transaction began. It is not given as a literal, since a plan must never rely on its value."""
+        self._clock = self._clock or self.read(lambda _: _NOW, TIMESTAMPTZ)
+        return Coalesce((self._clock,), TIMESTAMPTZ)
 
     def derive(self, target: SqlType, compute: Callable[..., Datum], *values: Expression) -> Expression:
         if not all(isinstance(value, Parameter | Constant) for value in values):

@@ -7,6 +7,7 @@ from decimal import Decimal
 from strom_sqla.errors import Declined
 from strom_sqla.plan.types import Datum, Kind, SqlType
 from strom_sqla.sql import syntax
+from strom_sqla.sql.clock import CLOCK_FUNCTIONS
 from strom_sqla.sql.syntax import Scalar
 
 _KEYWORD_FUNCTIONS = frozenset({"coalesce", "greatest", "least", "nullif"})
@@ -67,6 +68,8 @@ class Printer:
                 return "NULL" if value is None else str(value).upper()
             case syntax.Operation(name, arguments):
                 return f"({_operation(name.upper(), [self.text(argument) for argument in arguments])})"
+            case syntax.Function(name) if name in CLOCK_FUNCTIONS:
+                pass  # what the database says of such SQL is remembered beyond the transaction
             case syntax.Function("extract", (syntax.Name((unit,)), source)):
                 return f"EXTRACT({quoted(unit)} FROM {self.text(source)})"
             case syntax.Function("btrim", arguments):  # the parser's name for TRIM, which DuckDB does not know

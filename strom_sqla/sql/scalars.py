@@ -29,6 +29,7 @@ from strom_sqla.plan.expressions import (
 )
 from strom_sqla.plan.types import Kind, SqlType
 from strom_sqla.sql import lookups, memberships, predicates, syntax, text_values
+from strom_sqla.sql.clock import CLOCK_FUNCTIONS
 from strom_sqla.sql.conversions import NULL, is_null, is_untyped
 from strom_sqla.sql.limits import MAX_TERMS
 from strom_sqla.sql.operators import Operators, all_of, any_of
@@ -242,6 +243,9 @@ class ScalarBinder:
         match name, node.arguments:
             case "extract", (syntax.Name((unit,)), source):
                 return operators.call(name, Constant(unit.encode(), types.UNKNOWN), self.bind(source))
+            # On DuckDB a column may have such a name, and then it is meant.
+            case _, () if name in CLOCK_FUNCTIONS and find_field(self.fields, (name,)) is None:
+                return operators.cast(operators.parameters.clock(), CLOCK_FUNCTIONS[name])
             case "if", (condition, then, otherwise):
                 return self._case(syntax.Case(None, ((condition, then),), otherwise))
         match name, self.bind_all(node.arguments):

@@ -18,8 +18,8 @@ def reasons(front, text):
 
 
 def test_all_reasons_are_given(front):
-    found = reasons(front, "SELECT j, random(), k + nothing FROM t WHERE dt < current_date LIMIT (SELECT 1) FOR UPDATE")
-    for construct in ("random", "nothing", "CURRENT_DATE", "LIMIT", "FOR UPDATE"):
+    found = reasons(front, "SELECT j, random(), k + nothing FROM t WHERE dt < current_user LIMIT (SELECT 1) FOR UPDATE")
+    for construct in ("random", "nothing", "CURRENT_USER", "LIMIT", "FOR UPDATE"):
         assert construct in found
 
 
@@ -66,7 +66,7 @@ def test_a_statement_past_a_limit_is_declined(front, reason):
 def test_long_lists_are_within_the_limits(front):
     items = [str(number) for number in range(10_000)]
     text = f"SELECT id FROM t WHERE k IN ({', '.join(items)}) OR s = {' OR s = '.join(items[:500])}"
-    assert set(range(10_000)) <= set(front.bind(text).values(front.read(text)))
+    assert set(range(10_000)) <= set(front.bind(text).values(front.read(text), now=None))
 
 
 def test_only_what_is_used_twice_is_shared(front):

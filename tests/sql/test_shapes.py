@@ -67,7 +67,11 @@ def test_new_literals_give_the_values_that_binding_them_afresh_would(front):
     bound, statement = front.bind(first), front.read(second)
     assert statement.shape == front.read(first).shape
     assert bound.fits(statement)
-    assert bound.values(statement) == front.bind(second).values(statement) != bound.values(front.read(first))
+    assert (
+        bound.values(statement, now=None)
+        == front.bind(second).values(statement, now=None)
+        != bound.values(front.read(first), now=None)
+    )
 
 
 @pytest.mark.parametrize(
@@ -92,9 +96,9 @@ def test_a_plan_fits_only_the_literals_that_it_relied_on(front, form, bound_with
 def test_a_literal_is_checked_at_each_execution(front):
     form = "SELECT id FROM t WHERE dt = '{}'"
     bound = front.bind(form.format("2024-02-30"))
-    assert 19782 in bound.values(front.read(form.format("2024-02-29")))
+    assert 19782 in bound.values(front.read(form.format("2024-02-29")), now=None)
     with pytest.raises(Declined, match="not a valid date") as raised:
-        bound.values(front.read(form.format("2024-02-30")))
+        bound.values(front.read(form.format("2024-02-30")), now=None)
     assert "2024" not in str(raised.value)
 
 

@@ -125,6 +125,11 @@ class DuckDBSession:
             context.checked[assumptions] = signatures, snapshot
         return snapshot
 
+    def now(self) -> int:
+        self._look()
+        with self.guard():
+            return int(self._watched.ask("SELECT system.main.epoch_us(system.main.get_current_timestamp())")[0][0])
+
     def estimate_rows(self, table: Table) -> int:
         return self._look().names.estimates.get(table.identity, 0)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from decimal import Decimal
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -104,6 +105,10 @@ class PostgresSession:
             freshness.require_definitions_in_snapshot(self._channel, verdict.relations)
         self._verdict = verdict
         return verdict.snapshot
+
+    def now(self) -> int:
+        [(text,)] = self._channel.query_prepared("SELECT EXTRACT(epoch FROM pg_catalog.now())::pg_catalog.text")
+        return int(Decimal(text).scaleb(6))
 
     def estimate_rows(self, table: Table) -> int:
         return self._look().names.estimates.get(table.identity, 0)

@@ -8,6 +8,7 @@ from sqlglot import exp
 from sqlglot.tokenizer_core import TokenType
 
 from strom_sqla.sql import syntax
+from strom_sqla.sql.clock import CLOCK_FUNCTIONS
 from strom_sqla.sql.parser.clauses import ClauseReader
 from strom_sqla.sql.parser.operators import Level, OperatorParser
 from strom_sqla.sql.parser.tokens import RESERVED, SLOT_MARK
@@ -82,7 +83,8 @@ class ScalarParser(OperatorParser):
             self.raise_error("Unexpected keyword")
         if word in _SESSION_VALUES and self.word(1) != "(":
             self._advance()
-            return Unsupported(f"{word} is not supported.")
+            is_clock = word.lower() in CLOCK_FUNCTIONS
+            return Function(word.lower(), ()) if is_clock else Unsupported(f"{word} is not supported.")
         return self._typed_string() or self._named()
 
     def _slot(self) -> Slot:
