@@ -112,7 +112,7 @@ class PostgresNames:
     def is_builtin(self, function: str) -> bool:
         # An operator on a user's own base type or row type cannot apply to the types that the device takes.
         if self._user_defined is None:
-            self._user_defined = frozenset(name for (name,) in self._channel.query(_USER_DEFINED))
+            self._user_defined = frozenset(name for (name,) in self._channel.query_prepared(_USER_DEFINED))
         return function not in self._user_defined
 
     def named_type(self, name: tuple[str, ...]) -> SqlType:
@@ -148,7 +148,7 @@ class PostgresNames:
 
     def _read_relation(self, name: tuple[str, ...], only: bool) -> Relation:
         shown = ".".join(name)
-        rows = self._channel.query(
+        rows = self._channel.query_prepared(
             _RELATION.format(name=literal(identifier(*name)), only=only, seal=change_log.seal_of("c.oid"))
         )
         if not rows:
@@ -196,7 +196,7 @@ class PostgresNames:
     def _collation(self, oid: int) -> tuple[str | None, bool]:
         """Its name, or None if it is the default and sorts by bytes; and whether only equal bytes are equal in it."""
         if oid not in self._collations:
-            [(collation_text, schema, database_text)] = self._channel.query(_COLLATION.format(oid=oid))
+            [(collation_text, schema, database_text)] = self._channel.query_prepared(_COLLATION.format(oid=oid))
             collation, database = json.loads(collation_text), json.loads(database_text)
             name: str | None = identifier(schema, collation["collname"])
             if oid == _DEFAULT_COLLATION_OID:

@@ -10,7 +10,7 @@ from strom_sqla.backends.postgresql.driver import Driver, Status
 from strom_sqla.backends.session import TransactionLost
 from strom_sqla.errors import Declined
 
-MOST_PREPARED = 100
+MOST_PREPARED = 200
 _SAVE = "SAVEPOINT strom"
 _RELEASE = "RELEASE SAVEPOINT strom"
 _UNDO = f"ROLLBACK TO SAVEPOINT strom; {_RELEASE}"

@@ -95,8 +95,9 @@ class PostgresSession:
     def check(self, assumptions: Assumptions, sql: str, parameters: Parameters) -> Snapshot | None:
         assert isinstance(assumptions, Recording)
         verdict = self._verdicts.get(assumptions)
-        if verdict is None or not self._stands(verdict):
-            verdict = self._judge(assumptions, sql, parameters)
+        asked = self._ask_again(verdict) if verdict else {}
+        if verdict is None or asked != {verdict.query: verdict.row}:
+            verdict = self._judge(assumptions, sql, parameters, asked)
             if verdict is None:
                 self._verdicts.pop(assumptions, None)
                 return None
@@ -190,21 +191,27 @@ class PostgresSession:
         self._has_looked = True
         return context
 
-    def _stands(self, verdict: _Verdict) -> bool:
+    def _ask_again(self, verdict: _Verdict) -> dict[str, Sequence[str]]:
+        """The verdict's query with the row that it gives now, if it gives one."""
         if verdict.row is None:
-            return False
+            return {}
         try:
-            return self._channel.query_prepared(verdict.query) == [verdict.row]
+            return {verdict.query: self._channel.query_prepared(verdict.query)[0]}
         except Refused:  # a table may be gone, and its name mean another
-            return False
+            return {}
 
-    def _judge(self, recording: Recording, sql: str, parameters: Parameters) -> _Verdict | None:
+    def _judge(
+        self, recording: Recording, sql: str, parameters: Parameters, asked: Mapping[str, Sequence[str]]
+    ) -> _Verdict | None:
+        """Starting from the row of a query just asked saves resolving names twice on a busy server."""
+        for earlier in asked.values():
+            self._adopt(earlier[0])
         context = self._look()
         if not recording.holds(context.names, context.rules):
             return None
         names = recording.relation_names()
         query = freshness.check_query([(name, context.names.details(name, only)) for name, only in names])
-        [row] = self._channel.query_prepared(query)
+        row = asked.get(query) or self._channel.query_prepared(query)[0]
         if row[0] != context.sight.text:  # something was committed before the locks were taken
             context = self._adopt(row[0])
             if not recording.holds(context.names, context.rules):
