@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import signal
 import sys
 import tempfile
 import time
@@ -44,6 +45,7 @@ def main():
     campaign = Campaign(
         given.seed, numbers, given.variants, given.jobs, given.seconds, given.shrink_seconds, given.hostile
     )
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the server is stopped
     if given.schedule:
         os.environ["STROM_SCHEDULE"] = given.schedule
     with tempfile.TemporaryDirectory() as programs, PostgresServer(jit="off", max_connections=500) as server:

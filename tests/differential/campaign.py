@@ -15,6 +15,7 @@ import pytest
 
 import strom_sqla
 from strom_sqla import router
+from strom_sqla.codegen import tuning
 from strom_sqla.store import strings
 from tests import hostile
 from tests.database import Database
@@ -24,6 +25,7 @@ from tests.differential.shapes import Shape
 from tests.differential.shrinking import shrunk
 
 _HANG_SECONDS = 120
+_AS_IF_LARGE = tuning.Tuning(rows_per_lookup_entry=0, least_lookup_rows=0, least_sifted_rows=0)
 
 
 @dataclass(frozen=True)
@@ -167,6 +169,8 @@ def _serve(campaign, urls, pipe):
         while True:
             number, shrink_seconds = pipe.recv()
             shape = Shape(campaign.seed, number)
+            if not campaign.is_hostile:
+                tuning.CURRENT = _AS_IF_LARGE if shape.plays_large else tuning.Tuning()
             pipe.send(_try(judges[shape.backend], shape, campaign.variants, shrink_seconds))
 
 

@@ -30,6 +30,7 @@ class Shape:
         # Other statistics need other kernels, so only some shapes meet a second family, and only once.
         self._stranger = random.choice([family for family in FAMILIES if not family.is_large])
         self._strange_variant = random.randrange(1, 8 * VARIANTS)
+        self.plays_large = random.random() < 0.4  # whether its tables get the kernels of large ones
         choices = Choices(random) if script is None else Choices(script=script)
         grammar = Queries(choices, self.backend, seed, self.family)
         self._is_bound = choices.chance("parameters", 0.25)
