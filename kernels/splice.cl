@@ -35,6 +35,10 @@ static long run_holding(global const Run *runs, long count, long index) {
     return low;
 }
 
+#define COPY_TILE(type)                                                      \
+    for (long i = first + get_local_id(0); i < end; i += get_local_size(0)) \
+    ((global type *)target)[i] = ((global const type *)old)[i + shift]
+
 // `translation`, if given, replaces each old item. Items whose bit in `valid` is clear become 0.
 kernel void run(global const long *parameters, uint tile, global const uchar *old, global const uchar *added,
                 global const uint *translation, global const uchar *valid, global uchar *target) {
@@ -43,6 +47,18 @@ kernel void run(global const long *parameters, uint tile, global const uchar *ol
     const long items_per_slot = splice.width ? 1 : 8;
     const long first = (long)get_group_id(0) * tile, end = min(first + tile, splice.slots);
     long at = run_holding(runs, splice.run_count, first * items_per_slot);
+
+    // Most tiles lie within one run of old items that stay as they are.
+    const bool is_plain = !runs[at].is_added && !runs[at].addend && !translation && splice.old_width == splice.width;
+    if (splice.width && first < splice.items && end <= runs[at + 1].start && is_plain) {
+        const long shift = runs[at].source - runs[at].start;
+        switch (splice.width) {
+            case 1: COPY_TILE(uchar); return;
+            case 2: COPY_TILE(ushort); return;
+            case 4: COPY_TILE(uint); return;
+            default: COPY_TILE(ulong); return;
+        }
+    }
 
     for (long slot = first + get_local_id(0); slot < end; slot += get_local_size(0)) {
         ulong value = 0;

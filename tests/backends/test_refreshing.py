@@ -6,7 +6,7 @@ import time
 import duckdb
 import pytest
 
-from strom_sqla.backends.postgresql import readings
+from strom_sqla.backends.postgresql import change_log, readings
 from strom_sqla.store import residence
 from tests.backends.totals import A_FEW_ROWS, CREATE, ROWS, WHOLE_COLUMN
 
@@ -150,3 +150,31 @@ def test_only_a_changed_parquet_file_is_sent(duckdb_database, sent, tmp_path):
     ):
         change()
         assert 0 < sent(duckdb_database, query) < A_FEW_ROWS
+
+
+@pytest.mark.parametrize("is_tracked", [False, True])
+def test_postgresql_columns_that_outgrow_their_encoding(postgres_database, sent, is_tracked):
+    database = postgres_database
+    database.run(
+        'CREATE TABLE t (id int, day date, exact numeric, word text COLLATE "und-x-icu", '
+        "twice int GENERATED ALWAYS AS (2 * id) STORED)",
+        "INSERT INTO t SELECT n, '2020-01-01', 1.5, chr(98 + n % 3) FROM generate_series(1, 40) AS n",
+        "ALTER TABLE t ADD later bytea DEFAULT 'missing'",
+        *change_log.track_statements([("t",)]) * is_tracked,
+    )
+    query = "SELECT id, exact, word, twice, later FROM t WHERE day > '2000-01-01' ORDER BY word, id"
+    sent(database, query)
+    for row, change in enumerate(
+        [
+            "word = 'Á'",
+            "word = 'Z', id = -id",
+            "later = repeat(md5('x'), 4000)::bytea",
+            "exact = 1.125",
+            "exact = 7",
+            "day = '-infinity'",
+            "day = '1999-01-01'",
+        ],
+        1,
+    ):
+        database.run(f"UPDATE t SET {change} WHERE id = {row}")
+        assert sent(database, query) > 0

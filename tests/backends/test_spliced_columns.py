@@ -9,7 +9,7 @@ from strom_sqla import store
 from strom_sqla.backends.postgresql import change_log, places, readings
 from strom_sqla.device import DeviceChoice, open_device
 from strom_sqla.plan.statistics import Encoding, Part
-from strom_sqla.store import entries, strings
+from strom_sqla.store import entries, runs, strings
 from tests.backends.reading import load
 
 # Each column's type, and its value for a number `n`.
@@ -37,6 +37,7 @@ def small_limits(monkeypatch):
     monkeypatch.setattr(strings, "LARGEST_DICTIONARY", 400)
     monkeypatch.setattr(readings, "PIECE_PAGES", 3)
     monkeypatch.setattr(places, "MOST_PENDING", 150)
+    monkeypatch.setattr(runs, "_TILE_SLOTS", 64)
 
 
 def insert(first, count):
@@ -87,6 +88,29 @@ def test_duckdb_appends(connect_duckdb, schedule):
         connect_duckdb(":memory:"), [insert(601 + sum(sizes[:at]), size) for at, size in enumerate(sizes)]
     )
     assert profiles[0].unique and profiles[0].ascending
+
+
+def test_duckdb_writes_of_every_kind(connect_duckdb, tmp_path):
+    client, choose = connect_duckdb(str(tmp_path / "data.duckdb")), random.Random(1)
+    client.run("CREATE TABLE t AS SELECT range AS a, -range AS b FROM range(500)")
+    for step in range(60):
+        write = choose.choice(
+            [
+                f"INSERT INTO t SELECT range, {step} FROM range(9)",
+                f"BEGIN; INSERT INTO t VALUES (1, 1); ROLLBACK; INSERT INTO t VALUES (NULL, {step})",
+                f"UPDATE t SET a = b, b = a WHERE rowid = {step}; INSERT INTO t VALUES (2, 2)",
+                f"UPDATE t SET b = {step} WHERE a = {step}",
+                "DELETE FROM t WHERE rowid = (SELECT max(rowid) FROM t); CHECKPOINT; INSERT INTO t VALUES (3, 3)",
+                "CREATE OR REPLACE TABLE t AS SELECT b AS a, a AS b FROM t",
+            ]
+        )
+        client.run(write)
+        if step % 7 == 0:
+            store.clear(client.session.database)
+        positions = choose.choice([[0], [1], [0, 1]])
+        loaded, rows = load(client.session, positions=positions), client.run("SELECT * FROM t")
+        for position in loaded.version.columns:
+            assert loaded.column(position) == [row[position] for row in rows], write
 
 
 @pytest.mark.parametrize("is_tracked", [False, True])

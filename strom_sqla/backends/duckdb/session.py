@@ -145,8 +145,12 @@ class DuckDBSession:
                 if not known.is_current and (found := marker.compare(table, known)):
                     changes[table], marks[table], rows[table] = *found, found[1].rows
             columns = {table: positions for table, positions in columns.items() if table in marks or table not in held}
+            is_read_only = str(self._observer.setting("access_mode")).lower() == "read_only"
             for table, positions in columns.items():
-                mark = marker.mark(table, marks.get(table), positions) if table in snapshot.labels else None
+                may_change = not is_read_only or isinstance(table.identity, FileSource)
+                mark = (
+                    marker.mark(table, marks.get(table), positions) if may_change and table in snapshot.labels else None
+                )
                 marks[table], rows[table] = mark, mark.rows if mark else fetch.count_rows(self._watched, table)
         self._confirm(snapshot)
 
