@@ -4,7 +4,7 @@ import sqlalchemy
 
 import strom_sqla
 
-# The default mode would leave a first run to the database, and prepare the device in the background.
+# The default mode would leave the first runs to the database, and prepare the device in the background.
 engine = sqlalchemy.create_engine("duckdb:///:memory:", strom_accelerate=True, strom_mode="always")
 
 with engine.connect() as connection:

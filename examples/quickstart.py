@@ -4,7 +4,7 @@ from sqlalchemy import create_engine, text
 
 import strom_sqla
 
-# The default mode, "auto", would answer from the database until the kernels are built. "always" waits for them.
+# The default mode, "auto", loads in the background, once a statement has come often enough. "always" waits instead.
 engine = create_engine("duckdb:///:memory:", strom_accelerate=True, strom_mode="always")
 
 with engine.begin() as connection:

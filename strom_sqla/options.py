@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from datetime import timedelta
 from decimal import Decimal
 from enum import Enum
 from typing import Any, NamedTuple
@@ -23,6 +24,7 @@ class Options:
     accelerate: bool = True
     mode: Mode = Mode.AUTO
     verify: bool = False
+    max_staleness: float = 0.0  # seconds
     platform: int | str | None = None
     devices: tuple[int | str, ...] | None = None
     device_types: tuple[str, ...] | None = None
@@ -129,6 +131,13 @@ def _memory_limit(value: object) -> int | float:
     return limit
 
 
+def _seconds(value: object) -> float:
+    seconds = value.total_seconds() if isinstance(value, timedelta) else float(_word(value).removesuffix("s"))
+    if not seconds >= 0:
+        raise ValueError
+    return seconds
+
+
 def _folder(value: Any) -> str:
     path = os.path.abspath(os.path.expanduser(os.fsdecode(value)))
     if os.path.exists(path) and not os.path.isdir(path):
@@ -146,6 +155,7 @@ _OPTIONS = {
     "strom_accelerate": _FLAG,
     "strom_mode": _Option(lambda v: v if isinstance(v, Mode) else Mode(_word(v)), "'auto', 'always' or 'strict'"),
     "strom_verify": _FLAG,
+    "strom_max_staleness": _Option(_seconds, "a number of seconds, 0 or more"),
     "strom_platform": _Option(_index_or_name, "a platform's index or a part of its name"),
     "strom_devices": _Option(
         lambda value: tuple(map(_index_or_name, _items(value))), "devices' indexes or parts of their names"
@@ -157,4 +167,4 @@ _OPTIONS = {
     "strom_kernel_optimize": _FLAG,
 }
 OPTION_NAMES = tuple(_OPTIONS)
-EXECUTION_OPTIONS = ("strom_accelerate", "strom_mode", "strom_verify")
+EXECUTION_OPTIONS = ("strom_accelerate", "strom_mode", "strom_verify", "strom_max_staleness")

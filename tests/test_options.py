@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -33,6 +34,7 @@ def options_of(engine):
         ("strom_devices", [0, "0"], (0,)),
         ("strom_device_types", ["GPU, cpu", ["gpu", "CPU"]], ("gpu", "cpu")),
         ("strom_cache_dir", ["~/programs", Path.home() / "programs"], str(Path.home() / "programs")),
+        ("strom_max_staleness", [30, 30.0, " 30 ", "30s", timedelta(seconds=30)], 30.0),
         ("strom_mode", [None, "", " "], None),
     ],
 )
@@ -50,6 +52,7 @@ def test_spellings_of_a_value(name, spellings, value):
         ("strom_platform", [-1, 1.5, True, [0]], "index"),
         ("strom_devices", [[], ",", [None]], "indexes"),
         ("strom_device_types", ["tpu", 0], "'gpu'"),
+        ("strom_max_staleness", [-1, "soon", True, float("nan"), "5ms"], "seconds"),
         ("strom_cache_dir", [3, __file__], "folder"),
     ],
 )

@@ -25,12 +25,13 @@ if TYPE_CHECKING:
 
 def last_report(engine: Engine | Connection | AsyncEngine | AsyncConnection) -> Report | None:
     """The report of the newest statement of an engine or a connection, if it has had one."""
-    return _report_log(engine).last()
+    log = _report_log(engine)
+    return log[-1] if log else None
 
 
 def reports(engine: Engine | Connection | AsyncEngine | AsyncConnection) -> list[Report]:
     """The reports of the last 1,000 statements of an engine or a connection, oldest first."""
-    return _report_log(engine).all()
+    return list(_report_log(engine))
 
 
 def explain(
@@ -39,9 +40,9 @@ def explain(
     """The statement's route and its reasons, its plan and its kernels. `analyze` runs them, for rows and times."""
     from strom_sqla.router import explanation
 
-    router = _dialect(connection).router
+    dispatcher = _dialect(connection).dispatcher
     with _connected(connection) as connected:
-        return explanation.explain(router, _capture(connected, statement, parameters), analyze)
+        return explanation.explain(dispatcher, _capture(connected, statement, parameters), analyze)
 
 
 def warm(
@@ -67,7 +68,7 @@ def warm(
         steps = [
             (".".join(name), partial(warm_table, dialect.router, dialect.link(connection), name)) for name in names
         ]
-        steps += [(request.sql, partial(warm_statement, dialect.router, request)) for request in requests]
+        steps += [(request.sql, partial(warm_statement, dialect.dispatcher, request)) for request in requests]
         for subject, step in tqdm(steps, desc="Warming", disable=None):
             try:
                 step()
@@ -108,6 +109,7 @@ def clear_cache(engine: Engine | Connection) -> None:
     """Frees the columns of the engine's database."""
     from strom_sqla import store
 
+    _dialect(engine).router.stale.clear()
     for database in _databases(engine):
         store.clear(database)
 

@@ -1,7 +1,8 @@
-"""A DB-API cursor over rows that the device computed."""
+"""The DB-API cursors that stand in for a driver's own."""
 
 from collections.abc import Callable, Iterator
 from itertools import islice
+from time import perf_counter
 from typing import Any
 
 from strom_sqla.router.link import Rows
@@ -46,3 +47,26 @@ class ResultCursor:
             in_database, self._in_database = self._in_database, None
             in_database()
         return getattr(self._native, name)
+
+
+class TimedCursor:
+    """The driver's own cursor, which tells how long each fetch of many rows takes."""
+
+    def __init__(self, native: Any, listener: Callable[[float], None]) -> None:
+        self._native = native
+        self._listener = listener
+
+    def fetchall(self) -> Any:
+        return self._timed(self._native.fetchall)
+
+    def fetchmany(self, *size: int) -> Any:
+        return self._timed(self._native.fetchmany, *size)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._native, name)
+
+    def _timed(self, fetch: Callable[..., Any], *arguments: int) -> Any:
+        started = perf_counter()
+        rows = fetch(*arguments)
+        self._listener(perf_counter() - started)
+        return rows

@@ -9,10 +9,11 @@ from sqlalchemy import event
 from sqlalchemy.engine import URL, Connection, Engine
 from sqlalchemy.engine.default import DefaultDialect
 
-from strom_sqla.adapters.cursor import ResultCursor
+from strom_sqla.adapters.cursor import ResultCursor, TimedCursor
 from strom_sqla.adapters.drivers import DriverLink, link_class
-from strom_sqla.options import check_execution_options, is_option, read_option, read_options
-from strom_sqla.router.link import Request
+from strom_sqla.options import Mode, check_execution_options, is_option, read_option, read_options
+from strom_sqla.router.dispatch import Dispatcher
+from strom_sqla.router.link import Request, Rows
 from strom_sqla.router.report import Report, ReportLog
 from strom_sqla.router.routing import Router
 
@@ -36,6 +37,7 @@ class AcceleratedDialect(DefaultDialect):
     def __init__(self, keywords: Mapping[str, object], *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.router = Router(read_options(keywords, {}))
+        self.dispatcher = Dispatcher(self.router)
         self._keywords = keywords
         self._link_class = link_class(self.driver, self.is_async)
         self._reports: WeakKeyDictionary[Connection, ReportLog] = WeakKeyDictionary()
@@ -43,14 +45,16 @@ class AcceleratedDialect(DefaultDialect):
 
     def create_connect_args(self, url: URL) -> Any:
         self.router = Router(read_options(self._keywords, url.query))
+        self.dispatcher = Dispatcher(self.router)
         return super().create_connect_args(url.difference_update_query(filter(is_option, url.query)))
 
     @classmethod
     def engine_created(cls, engine: Engine) -> None:
         super().engine_created(engine)
-        router = cast(AcceleratedDialect, engine.dialect).router
-        if router.options.memory_limit is not None:  # Any listener slows every statement of its engine.
-            event.listen(engine, "engine_disposed", lambda _: router.device.release())
+        dispatcher = cast(AcceleratedDialect, engine.dialect).dispatcher
+        had_events = engine._has_events
+        event.listen(engine, "engine_disposed", lambda _: dispatcher.dispose())
+        engine._has_events = had_events  # The flag slows every statement, and this event does not need it.
 
     def connect(self, *cargs: Any, **cparams: Any) -> Any:
         connection = super().connect(*cargs, **cparams)
@@ -92,7 +96,8 @@ class AcceleratedDialect(DefaultDialect):
         return link
 
     def reports_of(self, connection: Connection) -> ReportLog:
-        return self._reports.get(connection) or self._reports.setdefault(connection, ReportLog())
+        log = self._reports.get(connection)
+        return self._reports.setdefault(connection, ReportLog()) if log is None else log
 
     def _route(
         self,
@@ -107,27 +112,41 @@ class AcceleratedDialect(DefaultDialect):
             in_database()
             return
         connection, given = context.root_connection, context.execution_options
-        accelerate, mode, verify = self.router.options.accelerate, self.router.options.mode, self.router.options.verify
+        options = self.router.options
+        accelerate, mode, verify, staleness = options.accelerate, options.mode, options.verify, options.max_staleness
         if given:
             check_execution_options(given)
             accelerate = _override(given, "strom_accelerate", accelerate)
             mode = _override(given, "strom_mode", mode)
             verify = _override(given, "strom_verify", verify)
+            staleness = _override(given, "strom_max_staleness", staleness)
             if given.get("duckdb_arrow"):
                 obstacle = "The result is wanted as DuckDB's Arrow table."
         if context._is_server_side:
             obstacle = "The result is wanted through a server-side cursor."
-        request = Request(self.link(connection), statement, parameters, mode, verify, obstacle, accelerate)
+        request = Request(
+            self.link(connection),
+            statement,
+            parameters,
+            mode,
+            verify,
+            obstacle,
+            accelerate,
+            mode is not Mode.AUTO,
+            staleness,
+        )
         if CAPTURE in given:
             raise Captured(request)
         report = Report(statement)
         try:
-            rows = self.router.execute(request, report, in_database)
+            outcome = self.dispatcher.execute(request, report, in_database)
         finally:
-            self.router.reports.add(report)
-            self.reports_of(connection).add(report)
-        if rows is not None:
-            context.cursor = ResultCursor(rows, cursor, in_database)
+            self.router.reports.append(report)
+            self.reports_of(connection).append(report)
+        if isinstance(outcome, Rows):
+            context.cursor = ResultCursor(outcome, cursor, in_database)
+        elif outcome:
+            context.cursor = TimedCursor(cursor, outcome)
 
 
 def _override(given: Mapping[str, object], name: str, default: Any) -> Any:

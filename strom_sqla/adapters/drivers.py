@@ -13,6 +13,7 @@ class DriverLink:
     """A connection of a driver that no backend serves, and the base of those that one does."""
 
     style = ParameterStyle.NATIVE
+    works_while_fetching = False
 
     def __init__(self, connection: Any, error: type[Exception]) -> None:
         self.error = error
@@ -49,6 +50,12 @@ class _AsyncPsycopgLink(_AsyncLink):
 class _PsycopgLink(DriverLink):
     style = ParameterStyle.PERCENT_BOUND
 
+    @staticmethod
+    def adopt(connection: Any, arguments: dict[str, Any]) -> None:
+        from strom_sqla.backends.postgresql import open_session
+
+        open_session(connection)  # The first one imports the backend, which no statement should wait for.
+
     def _open_session(self) -> Session:
         from strom_sqla.backends.postgresql import open_session
 
@@ -62,6 +69,7 @@ class _Psycopg2Link(_PsycopgLink):
 class _DuckDBLink(DriverLink):
     """duckdb-sqlalchemy wraps DuckDB's connection. The backend's watcher goes between the two."""
 
+    works_while_fetching = True
     _INNER = "_ConnectionWrapper__c"
 
     @staticmethod

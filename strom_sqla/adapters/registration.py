@@ -51,6 +51,7 @@ class Switch(DefaultDialect):
         strom_accelerate: object = None,
         strom_mode: object = None,
         strom_verify: object = None,
+        strom_max_staleness: object = None,
         strom_platform: object = None,
         strom_devices: object = None,
         strom_device_types: object = None,

@@ -43,6 +43,14 @@ class ColumnType(NamedTuple):
     collation: str | None = None
 
 
+class Speeds(NamedTuple):
+    """Rough seconds for each, to choose a route by before any time has been observed."""
+
+    loaded_value: float  # from the database to the device
+    scanned_value: float  # by the database
+    matched_row: float  # into or out of the database's join, grouping or sort
+
+
 class TransactionLost(Exception):
     """A statement sent for the caller met the caller's own error, and that aborted a transaction already in use.
 
@@ -101,7 +109,18 @@ class Snapshot:
     reasons: tuple[str, ...] = ()
 
 
+class Companion(Protocol):
+    """The way to a connection of our own that resolves names as a caller's session did, for another thread to use."""
+
+    def connect(self) -> AbstractContextManager["Session"]: ...
+
+    def interrupt(self) -> None:
+        """From any thread: stops the connection's statement, and refuses all later ones."""
+
+
 class Session(Protocol):
+    speeds: Speeds
+
     @property
     def database(self) -> Hashable:
         """The database's identity in this process."""
@@ -122,6 +141,14 @@ class Session(Protocol):
 
     def estimate_rows(self, table: Table) -> int:
         """The database's own guess, as of when the name was resolved. It costs no round trip."""
+
+    def planner_seconds(self, sql: str, parameters: Parameters) -> float | None:
+        """What the database's planner expects a SELECT to take, if it says."""
+
+    def snapshot_age(self) -> float | None:
+        """At most how many seconds ago the transaction took its snapshot. None if each statement takes its own."""
+
+    def companion(self) -> Companion: ...
 
     def fetch(self, snapshot: Snapshot, columns: Columns, held: Mapping[Table, Held]) -> Fetched:
         """Reads whole columns, and the changes to held ones, all in one snapshot, for the store."""

@@ -1,7 +1,9 @@
 """An engine's device, opened at first need."""
 
+import os
 import warnings
 from collections.abc import Callable
+from glob import glob
 from typing import TypeVar
 
 from strom_sqla.device import Device, DeviceChoice, NoDeviceError, open_device, require_candidate
@@ -20,12 +22,17 @@ class ChosenDevice:
         self._device: Device | None = None
         self._has_candidate = False
         self._absence: str | None = None
+        # Looking for devices takes a third of a second. Mode `auto` makes a caller wait for that only where it may
+        # well find none, so that even a short program gets the warning.
+        drivers = os.environ.get("OCL_ICD_VENDORS") or "/etc/OpenCL/vendors"
+        is_narrowed = (options.platform, options.devices, options.device_types) != (None, None, None)
+        self.is_in_doubt = is_narrowed or not glob("*.icd", root_dir=drivers)
 
     def require_candidate(self) -> None:
         """Opens nothing, so that an engine with only small tables takes no device memory."""
         if not self._has_candidate:
             self._seek(require_candidate)
-            self._has_candidate = True
+            self._has_candidate, self.is_in_doubt = True, False
 
     def open(self) -> Device:
         device = self._device = self._device or self._seek(open_device)
@@ -48,6 +55,6 @@ class ChosenDevice:
             try:
                 return seek(choice)
             except NoDeviceError as error:
-                self._absence, self._has_candidate = str(error), False
+                self._absence, self._has_candidate, self.is_in_doubt = str(error), False, True
                 warnings.warn(f"strom_sqla sends every statement to the database. {error}", stacklevel=2)
         raise Declined(self._absence)

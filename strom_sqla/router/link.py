@@ -1,9 +1,11 @@
 """What passes between an adapter and the router."""
 
+from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 from strom_sqla.backends.session import Parameters, Session
 from strom_sqla.options import Mode
+from strom_sqla.plan.catalog import Table
 from strom_sqla.router.verification import Answer
 from strom_sqla.sql import ParameterStyle
 
@@ -11,6 +13,7 @@ from strom_sqla.sql import ParameterStyle
 class Link(Protocol):
     style: ParameterStyle
     error: type[Exception]  # the base of the driver's errors
+    works_while_fetching: bool  # `execute` may return before the database has done its work
 
     def session(self) -> Session:
         """Makes the connection ready for the session's own statements. Raises Declined if it can have no session."""
@@ -27,6 +30,16 @@ class Request(NamedTuple):
     verify: bool
     obstacle: str | None  # why this execution needs the driver's own cursor
     accelerate: bool
+    waits: bool  # for plans, loads and builds
+    max_staleness: float = 0.0
+    reuses_stale: bool = True  # False, to renew the columns that `max_staleness` keeps
+
+
+class Unprepared(Exception):
+    """A request that does not wait lacks its plan, its kernels, or the columns of tables with these labels."""
+
+    def __init__(self, reason: str, labels: Mapping[Table, Hashable] | None = None) -> None:
+        self.reason, self.labels = reason, labels or {}
 
 
 class Rows(NamedTuple):

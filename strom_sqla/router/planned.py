@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from strom_sqla import store
-from strom_sqla.backends.session import Description, Session
+from strom_sqla.backends.session import Columns, Description, Session, Snapshot
 from strom_sqla.codegen.faults import Fault
 from strom_sqla.device import Device, OutOfMemory
 from strom_sqla.errors import Declined, Unsupported
@@ -19,7 +19,7 @@ from strom_sqla.plan.facts import Facts
 from strom_sqla.plan.nodes import Node, Scan, descendants
 from strom_sqla.plan.statistics import Domain
 from strom_sqla.plan.types import Datum, SqlType
-from strom_sqla.router.link import Request
+from strom_sqla.router.link import Request, Unprepared
 from strom_sqla.router.recent import Recent
 from strom_sqla.sql import BoundStatement, lookups
 
@@ -78,9 +78,8 @@ class Descriptions:
 
 
 class Planned:
-    def __init__(self, bound: BoundStatement, largest_table: int) -> None:
+    def __init__(self, bound: BoundStatement) -> None:
         self.bound = bound
-        self.largest_table = largest_table  # rows, by the database's estimate
         self.plan = passes.rewrite(bound.plan)
         self.columns = _scanned_columns(self.plan)
         self.with_rechecks: Recent[Planned] = Recent(_KEPT_VERSIONS)  # by the columns that have odd rows
@@ -92,11 +91,19 @@ class Planned:
         return self._descriptions.get(session, request, partial(_compare_types, self.plan))
 
     def compile(
-        self, session: Session, device: Device, tables: Versions, values: tuple[Datum, ...], optimize_kernels: bool
+        self,
+        session: Session,
+        device: Device,
+        tables: Versions,
+        values: tuple[Datum, ...],
+        optimize_kernels: bool,
+        waits: bool,
     ) -> Compiled:
-        """Starts the builds, and does not wait for them."""
+        """Starts the builds. Without `waits`, gives only kernels that are built."""
         key = (device, optimize_kernels, *[tables[table].stamp for table in self.columns])
         compiled = self._compiled.get(key)
+        if not waits and (compiled is None or (isinstance(compiled, Compiled) and not compiled.prepared.ready())):
+            raise Unprepared("Its kernels are not built for these columns yet, and mode auto does not wait for them.")
         if compiled is None:
             try:
                 facts = Facts({table: version.profile for table, version in tables.items()}, values)
@@ -111,6 +118,17 @@ class Planned:
         if isinstance(compiled, tuple):
             raise Unsupported(*compiled)
         return compiled
+
+
+def versions(
+    session: Session, snapshot: Snapshot, device: Device, columns: Columns, waits: bool
+) -> dict[Table, store.TableVersion]:
+    if waits:
+        return store.load(session, snapshot, device, columns)
+    found = store.resident(session, snapshot, device, columns)
+    if found is None:
+        raise Unprepared("Its columns are not loaded, and mode auto does not wait for them.", snapshot.labels)
+    return found
 
 
 def _fetch_answers(session: Session, device: Device, call: Call, domain: Domain) -> store.TableVersion:

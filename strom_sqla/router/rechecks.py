@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from strom_sqla import sql, store
+from strom_sqla import sql
 from strom_sqla.backends.session import Session, Snapshot
 from strom_sqla.codegen.faults import Fault
 from strom_sqla.device import Device
 from strom_sqla.errors import Declined
 from strom_sqla.execution import KernelFault, OperatorRows, Result, Undecided, Verdicts
-from strom_sqla.router.planned import Compiled, Planned, Versions
+from strom_sqla.router.planned import Compiled, Planned, Versions, versions
 from strom_sqla.sql.rechecks import RowCondition
 
 MOST_RECHECKS = 1000  # verdicts for one statement
@@ -39,7 +39,7 @@ def plan_rechecks(
     if marked is None:
         catalog = session.catalog()
         bound = sql.bind(statement, catalog, catalog.rules, odd)
-        marked = planned.with_rechecks.put(odd, Planned(bound, planned.largest_table))
+        marked = planned.with_rechecks.put(odd, Planned(bound))
     if not marked.bound.row_conditions:
         raise fault
     return marked
@@ -54,11 +54,9 @@ def run_with_rechecks(
     optimize_kernels: bool,
     waits: bool,
 ) -> Result:
-    tables = store.load(session, snapshot, device, planned.columns)
+    tables = versions(session, snapshot, device, planned.columns, waits)
     values = planned.bound.values(statement, session.now)
-    compiled = planned.compile(session, device, tables, values, optimize_kernels)
-    if not waits and not compiled.prepared.ready():
-        raise Declined("Its kernels for rechecking rows are still being built, and mode auto does not wait for them.")
+    compiled = planned.compile(session, device, tables, values, optimize_kernels, waits)
     conditions = planned.bound.row_conditions
     key = repr([literal.value for literal in statement.literals])
     verdicts = compiled.verdicts.get(key) or {}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections import deque
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
@@ -22,6 +21,7 @@ class Report:
     route: Literal["device", "split", "database"] = "database"
     reasons: list[str] = field(default_factory=list)  # why the database ran it, or finished it
     device: str | None = None  # the name of the device that ran it
+    age: float = 0.0  # seconds, at most, since the columns were current. Only strom_max_staleness allows any.
     timings: dict[str, float] = field(default_factory=dict)  # seconds, by stage, and their "total"
     operators: tuple[OperatorRows, ...] = ()
 
@@ -32,6 +32,7 @@ class Report:
             sql if len(sql) <= _SHOWN_CHARACTERS else sql[:_SHOWN_CHARACTERS] + " ...",
             f"route: {self.route}" + (f" ({self.device})" if self.device else ""),
             *(f"  - {reason}" for reason in self.reasons),
+            *([f"age: {self.age:.2f} s"] if self.age else []),
             *([f"time: {times}"] if times else []),
             *(f"  {operator.name}: {operator.rows_in:,} -> {operator.rows_out:,} rows" for operator in self.operators),
         ]
@@ -43,20 +44,8 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in text)
 
 
-class ReportLog:
-    """The newest reports of an engine or of one connection."""
+class ReportLog(deque[Report]):
+    """The newest reports of an engine or of one connection. `append` and `list` are each atomic."""
 
     def __init__(self) -> None:
-        self._reports: deque[Report] = deque(maxlen=KEPT_REPORTS)
-        self._lock = threading.Lock()
-
-    def add(self, report: Report) -> None:
-        with self._lock:
-            self._reports.append(report)
-
-    def last(self) -> Report | None:
-        return self._reports[-1] if self._reports else None
-
-    def all(self) -> list[Report]:
-        with self._lock:
-            return list(self._reports)
+        super().__init__(maxlen=KEPT_REPORTS)

@@ -9,21 +9,23 @@ from typing import NamedTuple
 
 from strom_sqla import router, sql, store
 from strom_sqla.backends.session import Session, TransactionLost
-from strom_sqla.device import Device
+from strom_sqla.device import Device, OutOfMemory
 from strom_sqla.errors import Declined, MismatchError, NotAcceleratedError, Unsupported
 from strom_sqla.execution import KernelFault, Result
 from strom_sqla.options import Mode, Options
 from strom_sqla.plan.nodes import Aggregate, Window, descendants
 from strom_sqla.plan.types import Datum
-from strom_sqla.router import rechecks, statements
+from strom_sqla.router import rechecks, staleness, statements
 from strom_sqla.router.devices import ChosenDevice
-from strom_sqla.router.link import Request, Rows
-from strom_sqla.router.planned import Compiled, Versions
+from strom_sqla.router.link import Request, Rows, Unprepared
+from strom_sqla.router.planned import Compiled, Versions, versions
 from strom_sqla.router.report import Report, ReportLog
 from strom_sqla.router.splitting import Finishing, Splitter
 from strom_sqla.router.verification import Answer, difference
 
 _log = logging.getLogger("strom_sqla")
+
+Gate = Callable[[statements.Checked], None]
 
 
 class Staged(NamedTuple):
@@ -35,7 +37,7 @@ class Staged(NamedTuple):
     values: tuple[Datum, ...]
     compiled: Compiled
     statement: sql.Statement
-    mode: Mode
+    waits: bool
     finishing: Finishing | None = None  # where the rest is only the device's part of the statement
 
 
@@ -48,20 +50,21 @@ class Router:
         self.options = options
         self.reports = ReportLog()
         self.device = ChosenDevice(options)
+        self.stale = staleness.StaleColumns()
         self.databases: set[Hashable] = set()  # those that it has loaded columns from
 
     def execute(self, request: Request, report: Report, in_database: Callable[[], None]) -> Rows | None:
         """Gives the device's rows, or calls `in_database` and gives None. Fills in the report either way."""
         started = perf_counter()
         try:
-            rows = self._try_device(request, report)
+            rows = self.try_device(request, report)
             if rows is None:
                 passed = perf_counter()
                 in_database()
                 report.timings["database"] = perf_counter() - passed
             return rows
         except TransactionLost as lost:
-            _fall_back(report, "The database raised an error.")
+            fall_back(report, "The database raised an error.")
             raise lost.error from None
         finally:
             report.timings["total"] = perf_counter() - started
@@ -72,7 +75,6 @@ class Router:
             raise _Exempt("The option strom_accelerate is off.")
         statement = sql.read_statement(request.sql, request.parameters, request.link.style)
         if not statement.is_select:
-            statements.notice(request.sql)
             raise _Exempt(*statement.reasons)
         shape = statements.shape_of(statement, request)
         if not shape.reads_user_tables:
@@ -83,39 +85,65 @@ class Router:
         return statement, shape
 
     def stage(
-        self, session: Session, statement: sql.Statement, shape: statements.Shape, request: Request, report: Report
+        self,
+        session: Session,
+        statement: sql.Statement,
+        shape: statements.Shape,
+        request: Request,
+        report: Report,
+        gate: Gate | None = None,
     ) -> Staged:
-        """Stages the whole statement, or failing that the largest part of it."""
+        """Stages the whole statement, or failing that the largest part of it. `gate` may raise, to forbid a load."""
 
         def stage_part(part: sql.Statement, request: Request) -> Staged:
-            return self._stage_whole(session, part, statements.shape_of(part, request), request, report)
+            return self._stage_whole(session, part, statements.shape_of(part, request), request, report, gate)
 
         try:
-            return self._stage_whole(session, statement, shape, request, report)
+            return self._stage_whole(session, statement, shape, request, report, gate)
         except Unsupported as unsupported:
             staged, finishing = Splitter(session, statement, request, unsupported.reasons, stage_part).split()
             return staged._replace(finishing=finishing)
 
     def _stage_whole(
-        self, session: Session, statement: sql.Statement, shape: statements.Shape, request: Request, report: Report
+        self,
+        session: Session,
+        statement: sql.Statement,
+        shape: statements.Shape,
+        request: Request,
+        report: Report,
+        gate: Gate | None,
     ) -> Staged:
-        started = perf_counter()
-        if request.mode is Mode.AUTO:
-            shape.decline_as_before(session.database, statement)
+        started, checked_at = perf_counter(), staleness.clock()
         checked = shape.check(session, statement, request)
         planned, _, snapshot = checked
         report.timings["plan"] = perf_counter() - started
         values = planned.bound.values(statement, session.now)
         if request.mode is Mode.AUTO and snapshot.reasons:
             raise Declined(*snapshot.reasons)
+        if gate:
+            gate(checked)
         device = self.device.open()
         self.databases.add(session.database)
         started = perf_counter()
-        tables = store.load(session, snapshot, device, planned.columns)
+        tables, report.age = self._columns(session, checked, device, request)
         loaded_at = perf_counter()
-        compiled = planned.compile(session, device, tables, values, self.options.kernel_optimize)
+        compiled = planned.compile(session, device, tables, values, self.options.kernel_optimize, request.waits)
+        if request.max_staleness and not (report.age or snapshot.reasons):
+            self.stale.keep(session, device, tables, checked_at, request.max_staleness)
         report.timings.update(load=loaded_at - started, generate=perf_counter() - loaded_at)
-        return Staged(checked, device, tables, values, compiled, statement, request.mode)
+        return Staged(checked, device, tables, values, compiled, statement, request.waits)
+
+    def _columns(
+        self, session: Session, checked: statements.Checked, device: Device, request: Request
+    ) -> tuple[Versions, float]:
+        """Also gives their age."""
+        snapshot, columns = checked.snapshot, checked.planned.columns
+        if request.max_staleness and request.reuses_stale and not (request.verify or snapshot.reasons):
+            if current := store.resident(session, snapshot, device, columns):
+                return current, 0.0
+            if stale := self.stale.find(session, device, columns, request.max_staleness):
+                return stale
+        return versions(session, snapshot, device, columns, request.waits), 0.0
 
     def run(self, session: Session, staged: Staged, report: Report) -> Rows:
         if staged.finishing:
@@ -138,26 +166,25 @@ class Router:
             return staged.compiled.run(device, staged.tables, staged.values, {})
         except KernelFault as fault:
             marked = rechecks.plan_rechecks(session, statement, checked.planned, staged.tables, fault)
-        optimize, waits = self.options.kernel_optimize, staged.mode is not Mode.AUTO
+        optimize, waits = self.options.kernel_optimize, staged.waits
         return rechecks.run_with_rechecks(session, checked.snapshot, statement, marked, device, optimize, waits)
 
-    def _try_device(self, request: Request, report: Report) -> Rows | None:
+    def try_device(self, request: Request, report: Report) -> Rows | None:
         try:
             return self._on_device(request, report)
         except _Exempt as exempt:
-            _fall_back(report, *exempt.reasons)
+            fall_back(report, *exempt.reasons)
             return None
         except Declined as declined:
-            _fall_back(report, *declined.reasons)
-        except (TransactionLost, MismatchError, Warning):  # A warning is raised only where the caller asked for that.
-            raise
+            fall_back(report, *declined.reasons)
+            if isinstance(declined, OutOfMemory):
+                self.stale.clear()
+        except (TransactionLost, MismatchError, Unprepared, Warning):
+            raise  # A warning is raised only where the caller asked for that.
         except Exception as error:
             if router.RAISE_INTERNAL_ERRORS:
                 raise
-            # The error's message may quote a parameter or a value from a table, so it is left out.
-            _fall_back(report, f"An internal error ({type(error).__name__}) stopped the device; see the log.")
-            trace = "".join(traceback.format_tb(error.__traceback__))
-            _log.error("A statement goes to the database after an internal %s:\n%s", type(error).__name__, trace)
+            fall_back(report, log_internal_error(error))
         if request.mode is Mode.STRICT:
             _refuse(request, report)
         return None
@@ -167,15 +194,21 @@ class Router:
         session = request.link.session()
         with session.statement():
             staged = self.stage(session, statement, shape, request, report)
-            if request.mode is Mode.AUTO and not staged.compiled.prepared.ready():
-                raise Declined("Its kernels are still being built, and mode auto does not wait for them.")
             rows = self.run(session, staged, report)
             if request.verify:
                 _verify(session, staged, request, rows, report)
         return rows
 
 
-def _fall_back(report: Report, *reasons: str) -> None:
+def log_internal_error(error: Exception) -> str:
+    """Gives the reason for a report. The error's message may quote a parameter or a value, so it is left out."""
+    trace = "".join(traceback.format_tb(error.__traceback__))
+    _log.error("A statement goes to the database after an internal %s:\n%s", type(error).__name__, trace)
+    return f"An internal error ({type(error).__name__}) stopped the device; see the log."
+
+
+def fall_back(report: Report, *reasons: str) -> None:
+    report.age = 0.0
     report.route, report.reasons, report.device, report.operators = "database", list(reasons), None, ()
 
 

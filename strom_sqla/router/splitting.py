@@ -12,8 +12,7 @@ from strom_sqla.backends.session import Assumptions, ColumnType, Description, Pa
 from strom_sqla.errors import Declined, Unsupported
 from strom_sqla.execution import Result
 from strom_sqla.options import Mode
-from strom_sqla.router import statements
-from strom_sqla.router.link import Request, Rows
+from strom_sqla.router.link import Request, Rows, Unprepared
 from strom_sqla.router.planned import Descriptions, Versions
 from strom_sqla.router.recent import Recent
 from strom_sqla.router.report import Report
@@ -24,6 +23,7 @@ Stage = TypeVar("Stage")
 _KEPT_SHAPES = 512
 _KEPT_VARIANTS = 8
 _KEPT_REFUSALS = 64
+_TRUST_FACTOR = 100  # Mode `auto` trusts a refusal for this many times as long as it took to reach.
 _LEAST_CUT = 100  # Rows of the largest table for each that is handed over.
 
 
@@ -44,7 +44,7 @@ class _Variant:
     too_large: Recent[tuple[str, ...]] = field(default_factory=lambda: Recent(_KEPT_REFUSALS))
 
     def rest(self, started: float, refusal: tuple[str, ...]) -> None:
-        self.rests_until, self.refusal = started + (time.monotonic() - started) * statements.TRUST_FACTOR, refusal
+        self.rests_until, self.refusal = started + (time.monotonic() - started) * _TRUST_FACTOR, refusal
 
 
 _variants: Recent[tuple[_Variant, ...]] = Recent(_KEPT_SHAPES)
@@ -66,7 +66,7 @@ class Finishing(NamedTuple):
     def run(self, session: Session, tables: Versions, on_device: Callable[[], Result], report: Report) -> Rows:
         started = time.monotonic()
         try:
-            result = self._small_result(tables, on_device)
+            result = self.small_result(tables, on_device)
             ran_at = time.monotonic()
             text, parameters = self.over(session, self.split.outer, result.columns)
             whole = self.request.sql, self.request.parameters
@@ -86,7 +86,7 @@ class Finishing(NamedTuple):
     def _sql(self, query: Template, rows: Sequence[str | tuple[str]]) -> tuple[str, Parameters]:
         return query.sql(self.statement, self.request.parameters, self.request.link.style, rows)
 
-    def _small_result(self, tables: Versions, on_device: Callable[[], Result]) -> Result:
+    def small_result(self, tables: Versions, on_device: Callable[[], Result]) -> Result:
         must_cut = self.request.mode is Mode.AUTO or not self.split.joins_or_groups
         largest = max((version.profile.rows for version in tables.values()), default=0)
         most = min(MOST_ROWS, largest // _LEAST_CUT) if must_cut else MOST_ROWS
@@ -138,6 +138,8 @@ class Splitter(Generic[Stage]):
         return None
 
     def _search(self) -> tuple[Stage, Finishing]:
+        if not self.request.waits:
+            raise Unprepared("No part of it is planned for the device yet, and mode auto does not wait for that.")
         session, started = self.session, time.monotonic()
         catalog = session.catalog()
         variant = _Variant(session.database, self.reasons, catalog.assumptions())
@@ -147,9 +149,6 @@ class Splitter(Generic[Stage]):
         @cache
         def names_of(query: Template) -> Sequence[str]:
             unanswered.add(query)
-            largest = max(map(session.estimate_rows, catalog.assumptions().tables), default=0)
-            if self.request.mode is Mode.AUTO and largest < statements.SMALL_TABLE_ROWS:
-                raise Declined()
             names = session.describe(*self._sql(query)).names
             unanswered.remove(query)
             return names
@@ -171,7 +170,7 @@ class Splitter(Generic[Stage]):
 
     def _stage(self, split: Split) -> tuple[Stage, Request]:
         text, parameters = self._sql(split.inner)
-        part = self.request._replace(sql=text, parameters=parameters)
+        part = self.request._replace(sql=text, parameters=parameters, max_staleness=0.0)
         return self.stage(split.inner.statement(self.statement), part), part
 
     def _types(self, split: Split, part: Request) -> list[ColumnType]:

@@ -1,11 +1,17 @@
 """Loads columns and builds kernels before a statement needs them. Both functions may raise Declined."""
 
+from functools import partial
+
 from strom_sqla import store
 from strom_sqla.errors import Declined
 from strom_sqla.options import Mode
 from strom_sqla.plan.catalog import View
+from strom_sqla.plan.facts import Facts
 from strom_sqla.plan.types import Kind
+from strom_sqla.router import costs
+from strom_sqla.router.dispatch import Dispatcher
 from strom_sqla.router.link import Link, Request
+from strom_sqla.router.preparation import time_trial
 from strom_sqla.router.report import Report
 from strom_sqla.router.routing import Router
 
@@ -30,12 +36,20 @@ def warm_table(router: Router, link: Link, name: tuple[str, ...]) -> None:
         router.databases.add(session.database)
 
 
-def warm_statement(router: Router, request: Request) -> None:
-    """Runs the statement on the device and drops its rows."""
-    request = request._replace(mode=Mode.ALWAYS)
-    report = Report(request.sql)
+def warm_statement(dispatcher: Dispatcher, request: Request) -> None:
+    """Runs the statement on the device and drops its rows. Mode `auto` times it, and estimates the database's."""
+    router, report = dispatcher.router, Report(request.sql)
+    seen = None if request.waits else dispatcher.history_of(request)
+    request = request._replace(mode=Mode.ALWAYS, waits=True, reuses_stale=False)
     statement, shape = router.admit(request)
     session = request.link.session()
     with session.statement():
         staged = router.stage(session, statement, shape, request, report)
         router.result(session, staged)
+        if seen:
+            estimate = session.planner_seconds(request.sql, request.parameters)
+            if estimate is None:
+                facts = Facts({table: version.profile for table, version in staged.tables.items()}, staged.values)
+                estimate = costs.database_seconds(staged.compiled.plan, facts, session.speeds)
+            seconds = time_trial(partial(router.result, session, staged), estimate)
+            seen.prepared(seconds, report.timings["load"], estimate)

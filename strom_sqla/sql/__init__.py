@@ -4,6 +4,16 @@ from strom_sqla.sql.binding import BoundStatement, Unbindable, bind
 from strom_sqla.sql.catalog import Catalog
 from strom_sqla.sql.literals import ParameterStyle
 from strom_sqla.sql.rules import Rules
-from strom_sqla.sql.statement import Statement, read_statement
+from strom_sqla.sql.statement import Statement, outline, read_statement
 
-__all__ = ["BoundStatement", "Catalog", "ParameterStyle", "Rules", "Statement", "Unbindable", "bind", "read_statement"]
+__all__ = [
+    "BoundStatement",
+    "Catalog",
+    "ParameterStyle",
+    "Rules",
+    "Statement",
+    "Unbindable",
+    "bind",
+    "outline",
+    "read_statement",
+]

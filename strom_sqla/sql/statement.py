@@ -83,6 +83,12 @@ def read_statement(text: str, parameters: Any, style: ParameterStyle) -> Stateme
     return Statement("".join(codes), True, tuple(filled), statement.pieces, (), statement.spellings)
 
 
+def outline(text: str, parameters: Any, style: ParameterStyle) -> Statement:
+    """As `read_statement`, at less cost, but with no parameter's value or class filled in."""
+    read = _read_cached if len(text) <= _MAX_CACHED_LENGTH else _read
+    return read(text, style is ParameterStyle.NATIVE, parameters is not None)[0]
+
+
 def _supplies(parameters: Any, keys: list[int | str], style: ParameterStyle) -> bool:
     if isinstance(parameters, Mapping):
         exact = style is ParameterStyle.NATIVE

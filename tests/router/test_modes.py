@@ -5,37 +5,12 @@ import warnings
 import pytest
 from sqlalchemy import exc, text
 
-import strom_sqla
-from strom_sqla import MismatchError, NotAcceleratedError, cache_info, last_report, router
+from strom_sqla import MismatchError, NotAcceleratedError, last_report, router
 from strom_sqla.execution import PreparedPlan
-from strom_sqla.router import statements
 from tests.database import Failure, assert_declined, assert_same, compare
 from tests.sales import TOTALS, UNSUPPORTED, create_sales
 
 DIVIDES_BY_ZERO = "SELECT sum(CAST(quantity * 1000000000 AS INTEGER) % quantity) FROM sales"
-
-
-def test_auto_leaves_small_tables_to_the_database_and_loads_nothing(database):
-    with create_sales(database).accelerated(strom_mode="auto").connect() as connection:
-        assert_declined(connection, TOTALS, "fewer than 100,000 rows")
-        assert cache_info(connection) == []
-
-
-def test_auto_takes_a_large_table_once_its_kernels_are_built(database, monkeypatch):
-    rows = statements.SMALL_TABLE_ROWS * 2
-    query = "SELECT count(*) FROM t WHERE i > 5"
-    with database.accelerated(strom_mode="auto").connect() as connection:
-        connection.execute(text("CREATE TABLE t AS SELECT 1 AS i"))
-        connection.commit()
-        assert_declined(connection, query, "fewer than")
-        connection.execute(text(f"INSERT INTO t SELECT i FROM generate_series(1, {rows}) AS s(i)"))
-        connection.execute(text("ANALYZE t"))
-        connection.commit()
-        with monkeypatch.context() as patch:
-            patch.setattr(PreparedPlan, "ready", lambda self: False)
-            assert_declined(connection, query, "still being built")
-        strom_sqla.warm(connection, statements=[query])
-        assert assert_same(connection, query) == [(rows - 5,)]
 
 
 def test_unsupported_sql_goes_to_the_database(shop):

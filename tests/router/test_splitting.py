@@ -8,9 +8,10 @@ from sqlalchemy.exc import DBAPIError
 
 import strom_sqla
 from strom_sqla import sql
-from strom_sqla.router import splitting, statements
+from strom_sqla.router import splitting
 from strom_sqla.sql.splitting import search
 from tests.database import Failure, assert_declined, compare
+from tests.router.auto import settle
 
 TABLES = [
     "CREATE TYPE mood AS ENUM ('sad', 'fine', 'glad')",
@@ -258,14 +259,10 @@ def test_verify_finds_a_wrong_part_but_does_not_blame_chance(shop, monkeypatch):
             connection.execute(text(LABELS.format(0)))
 
 
-def test_auto_splits_only_what_cuts_a_large_table(shop, monkeypatch):
-    monkeypatch.setattr(statements, "SMALL_TABLE_ROWS", 100)
-    many = "SELECT label(day, count(*)) FROM items GROUP BY day"
-    assert_split(shop, LABELS.format(5))
-    assert_split(shop, many)
-    with shop.accelerated(strom_mode="auto").connect() as connection:
-        assert_split(connection, LABELS.format(5))
-        assert_declined(connection, many, "hundredth")
+def test_auto_splits_only_what_cuts_a_large_table(shop, times):
+    engine = shop.accelerated(strom_mode="auto")
+    assert settle(engine, LABELS.format(5)).route == "split"
+    assert "hundredth" in settle(engine, "SELECT label(day, count(*)) FROM items GROUP BY day").reasons[-1]
 
 
 def test_a_function_that_writes_runs_once_in_the_callers_transaction(postgres_database):

@@ -37,10 +37,9 @@ def test_names_and_types_follow_the_literals(shop):
         assert_same(shop, f"SELECT count(CASE WHEN region = '{region}' THEN id END) FROM sales")
 
 
-@pytest.mark.parametrize("mode", ["auto", "always"])
-def test_a_refusal_is_remembered(database, calls, mode):
+def test_a_refusal_is_remembered(database, calls):
     binds = calls(sql, "bind")
-    with create_sales(database).accelerated(strom_mode=mode).connect() as connection:
+    with create_sales(database).engine.connect() as connection:
         for _ in range(2):
             assert_declined(connection, UNSUPPORTED, "random")
     assert len(binds) == 1

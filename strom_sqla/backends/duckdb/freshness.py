@@ -148,7 +148,7 @@ class Observer:
     def _label_memory(self, transaction: Transaction) -> Hashable:
         watched = self._watched
         if watched.is_alone:
-            return watched.changes
+            return watched.label_alone()
         # This must be a later statement than the one that took the snapshot, whose number came first.
         reading, _ = watched.probe(self._query(pin=False, settings=False))
         if transaction.epoch and reading.is_quiet_since(transaction.epoch.start):

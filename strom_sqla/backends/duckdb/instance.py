@@ -7,10 +7,15 @@ harmless leaves a count of those that may have changed something.
 import os
 import threading
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from strom_sqla.backends.session import TransientDatabase
+
+_LULL_SECONDS = 0.01
+_LULL_AWAITED_SECONDS = 2.0
 
 
 class Member(Protocol):
@@ -28,12 +33,22 @@ class Reading(NamedTuple):
     def is_quiet_since(self, earlier: "Reading | None") -> bool:
         return earlier is not None and self.most == earlier.least
 
+    def may_be_quiet_since(self, earlier: "Reading") -> bool:
+        """Whether a later, more exact reading could still be quiet."""
+        return self.least <= earlier.least == earlier.most
+
 
 @dataclass(frozen=True, eq=False)
 class Epoch:
     """A stretch of time in which in-memory databases do not change. It begins at a moment when nothing was writing."""
 
     start: Reading
+
+
+class _Lull(NamedTuple):
+    thread: int
+    begun: threading.Event
+    ended: threading.Event
 
 
 class Instance:
@@ -46,10 +61,27 @@ class Instance:
         self.needs_epoch = False  # a statement has found the last one over
         self.is_shared = False  # other connections to it can be made
         self.paths: tuple[str, ...] = ()  # of the database files last seen attached
+        self._lull: _Lull | None = None
         members = self.members
         self.identity = TransientDatabase(lambda: bool(members))
 
+    @contextmanager
+    def lull(self) -> Iterator[None]:
+        """For the background: waits until no statement is running, and then holds back others' for a moment."""
+        lull = _Lull(threading.get_ident(), threading.Event(), threading.Event())
+        with self.lock:
+            self._lull = lull
+            self._announce_lull()
+        try:
+            lull.begun.wait(_LULL_AWAITED_SECONDS)
+            yield
+        finally:
+            self._lull = None
+            lull.ended.set()
+
     def start(self) -> None:
+        if (lull := self._lull) and lull.begun.is_set() and lull.thread != threading.get_ident():
+            lull.ended.wait(_LULL_SECONDS)
         with self.lock:
             self.started += 1
 
@@ -60,6 +92,11 @@ class Instance:
                 self.finished += 1
             else:
                 self.started -= 1
+            self._announce_lull()
+
+    def _announce_lull(self) -> None:
+        if (lull := self._lull) and self.started == self.finished:
+            lull.begun.set()
 
 
 _instances: weakref.WeakValueDictionary[str, Instance] = weakref.WeakValueDictionary()

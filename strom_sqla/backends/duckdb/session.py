@@ -1,5 +1,7 @@
 """The Session of a DuckDB connection."""
 
+import os
+import time
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, NoReturn
@@ -13,6 +15,7 @@ from strom_sqla.backends.changes import Fetched, Held
 from strom_sqla.backends.columns import SourceColumn
 from strom_sqla.backends.duckdb import fetch, files, handover
 from strom_sqla.backends.duckdb.catalog import DuckDBNames, StoredTable
+from strom_sqla.backends.duckdb.companion import DuckDBCompanion
 from strom_sqla.backends.duckdb.files import FileSource
 from strom_sqla.backends.duckdb.freshness import VERSION, Observer, Private, Sight
 from strom_sqla.backends.duckdb.rechecks import recheck_query
@@ -25,11 +28,13 @@ from strom_sqla.backends.session import (
     Assumptions,
     Columns,
     ColumnType,
+    Companion,
     Description,
     Parameters,
     RowsQuery,
     Session,
     Snapshot,
+    Speeds,
     TransactionLost,
 )
 from strom_sqla.errors import Declined
@@ -37,6 +42,8 @@ from strom_sqla.plan.catalog import Table
 from strom_sqla.sql.literals import Literal
 from strom_sqla.sql.rechecks import RowCondition
 from strom_sqla.sql.rules import Rules
+
+_CORES = os.cpu_count() or 1
 
 
 class _Context(NamedTuple):
@@ -53,6 +60,8 @@ def open_session(watched: WatchedConnection) -> Session:
 
 
 class DuckDBSession:
+    speeds = Speeds(loaded_value=15e-9, scanned_value=3e-9 / _CORES, matched_row=12e-9 / _CORES)
+
     def __init__(self, watched: WatchedConnection) -> None:
         self.database: Hashable = ("duckdb", watched.path) if watched.path else watched.instance.identity
         self._watched = watched
@@ -132,6 +141,16 @@ class DuckDBSession:
 
     def estimate_rows(self, table: Table) -> int:
         return self._look().names.estimates.get(table.identity, 0)
+
+    def planner_seconds(self, sql: str, parameters: Parameters) -> float | None:
+        return None
+
+    def snapshot_age(self) -> float | None:
+        assert self._watched.transaction
+        return time.monotonic() - self._watched.transaction.used_at
+
+    def companion(self) -> Companion:
+        return DuckDBCompanion(self._watched, self._look().sight, DuckDBSession)
 
     def fetch(self, snapshot: Snapshot, columns: Columns, held: Mapping[Table, Held]) -> Fetched:
         with self.guard():

@@ -4,6 +4,8 @@ DuckDB cannot say whether a transaction has written, and every question costs a 
 """
 
 import os
+import threading
+import time
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -36,6 +38,7 @@ _WRITING = frozenset(
 class Transaction:
     written: bool = False
     used: bool = False  # until then DuckDB has not taken its snapshot
+    used_at: float = 0.0
     # As they were before the snapshot was taken:
     signatures: dict[str, DatabaseSignature | None] = field(default_factory=dict)
     epoch: Epoch | None = None
@@ -49,12 +52,7 @@ class WatchedConnection:
     """`name` is what `duckdb.connect` was given. `exclusive` says that the connection is new and nobody else has it."""
 
     def __init__(self, raw: duckdb.DuckDBPyConnection, name: str | None = None, *, exclusive: bool) -> None:
-        self.raw = raw
-        self.exclusive = exclusive
-        self.transaction: Transaction | None = None
-        self.knows_transaction = exclusive
-        self.changes = 0  # rises when this connection may have changed a setting, a name or a row
-        self._writing = False  # DuckDB may put off a statement's commit until its result is read, or the next one
+        self._attach(raw, exclusive)
         self.path: str | None = None
         with suppress(duckdb.Error):
             [(path,)] = raw.execute(_PATH).fetchall()
@@ -63,6 +61,16 @@ class WatchedConnection:
         if self.path and not self.instance.paths:
             self.instance.paths = (self.path,)
 
+    def _attach(self, raw: duckdb.DuckDBPyConnection, exclusive: bool) -> None:
+        self.raw = raw
+        self.exclusive = exclusive
+        self.transaction: Transaction | None = None
+        self.knows_transaction = exclusive
+        self.changes = 0  # rises when this connection may have changed a setting, a name or a row
+        self._writing = False  # DuckDB may put off a statement's commit until its result is read, or the next one
+        self.followers: set[WatchedConnection] = set()  # cursors of our own, which other threads use
+        self.closing_lock = threading.Lock()
+
     @property
     def is_harmless(self) -> bool:
         return self.exclusive and not self._writing
@@ -70,6 +78,16 @@ class WatchedConnection:
     @property
     def is_alone(self) -> bool:
         return self.exclusive and not self.instance.is_shared
+
+    def label_alone(self) -> Hashable:
+        """For a database in memory, where `is_alone`."""
+        return self.changes
+
+    def settled_changes(self) -> int | None:
+        """For another thread: `changes`, if all of them are committed or rolled back."""
+        changes, transaction = self.changes, self.transaction
+        is_open = not self.knows_transaction or self._writing or (transaction and transaction.written)
+        return None if is_open else changes
 
     def cursor(self) -> duckdb.DuckDBPyConnection:
         self.instance.is_shared = True
@@ -128,9 +146,12 @@ class WatchedConnection:
         return self
 
     def close(self) -> None:
-        with self.instance.lock:
-            self.instance.members.discard(self)
-        self.raw.close()
+        with self.closing_lock:
+            while self.followers:
+                self.followers.pop().close()
+            with self.instance.lock:
+                self.instance.members.discard(self)
+            self.raw.close()
 
     def __getattr__(self, name: str) -> Any:
         attribute = getattr(self.raw, name)
@@ -173,7 +194,7 @@ class WatchedConnection:
         """Call before any statement that may take the transaction's snapshot."""
         transaction = self.transaction
         if transaction and not transaction.used:
-            transaction.used = True
+            transaction.used, transaction.used_at = True, time.monotonic()
             transaction.signatures = {path: database_signature(path) for path in self.instance.paths}
             transaction.epoch = self.instance.epoch
 
@@ -185,22 +206,25 @@ class WatchedConnection:
         reading, [(_, connections)] = self.probe(_CONNECTIONS)
         with instance.lock:
             harmless = [member for member in members & set(instance.members) if member is self or member.is_harmless]
-            if connections == len(harmless) and not (instance.epoch and reading.is_quiet_since(instance.epoch.start)):
+            if connections == len(harmless) and not (
+                instance.epoch and reading.may_be_quiet_since(instance.epoch.start)
+            ):
                 instance.epoch = Epoch(reading)
 
     def _note(self, effect: Effect) -> None:
         self.use()
-        self.changes += 1
         self._writing = True
         if self.transaction and effect is not Effect.SETTING:
             self.transaction.written = True
+        self.changes += 1  # after those, for `settled_changes`
         if effect is Effect.CONTROL:
             self.transaction, self.knows_transaction = None, False
 
     def _end(self, ending: Callable[[], Outcome]) -> Outcome:
-        if not self.knows_transaction or (self.transaction and self.transaction.written):
+        may_have_written = not self.knows_transaction or (self.transaction and self.transaction.written)
+        self.knows_transaction, self.transaction = False, None
+        if may_have_written:
             self.changes += 1
-        self.transaction, self.knows_transaction = None, False
         outcome = ending()
         self.knows_transaction, self._writing = True, False
         return outcome

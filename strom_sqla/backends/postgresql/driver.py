@@ -1,6 +1,6 @@
 """The little that the backend needs of a PostgreSQL driver."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from enum import Enum, auto
 from typing import Any, Protocol
 
@@ -38,6 +38,17 @@ class Driver(Protocol):
 
     @property
     def may_prepare(self) -> bool: ...
+
+    @property
+    def socket(self) -> int: ...
+
+    def dialer(self, options: Mapping[str, str]) -> Callable[[], "Driver"]:
+        """What opens another connection to the same server as the same user, with these options of libpq's."""
+
+    def cancel(self) -> None:
+        """From any thread."""
+
+    def close(self) -> None: ...
 
     def query(self, sql: str, before: str = "", after: str = "") -> list[Any]:
         """The rows of `sql`, which has no parameters, between two commands and in as few round trips as possible."""

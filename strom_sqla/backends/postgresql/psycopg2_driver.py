@@ -1,7 +1,7 @@
 """psycopg2."""
 
 import zoneinfo
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from typing import Any
@@ -27,10 +27,10 @@ _STANDARD_CASTERS = [
 
 class Psycopg2Driver:
     error: type[Exception] = psycopg2.Error
-    may_prepare = True
 
-    def __init__(self, connection: Any) -> None:
+    def __init__(self, connection: Any, may_prepare: bool = True) -> None:
         self._connection = connection
+        self.may_prepare = may_prepare
         info = connection.info
         self.address: Hashable = info.host, info.port, info.dbname
         self.version: int = info.server_version
@@ -42,6 +42,22 @@ class Psycopg2Driver:
     @property
     def autocommit(self) -> bool:
         return bool(self._connection.autocommit)
+
+    @property
+    def socket(self) -> int:
+        return int(self._connection.fileno())
+
+    def dialer(self, options: Mapping[str, str]) -> Callable[[], "Psycopg2Driver"]:
+        info = self._connection.info
+        reached = {"host": info.host, "port": info.port, "password": info.password}
+        arguments = {**info.dsn_parameters, **reached, **options}
+        return lambda: Psycopg2Driver(psycopg2.connect(**arguments), may_prepare=False)
+
+    def cancel(self) -> None:
+        self._connection.cancel()
+
+    def close(self) -> None:
+        self._connection.close()
 
     def query(self, sql: str, before: str = "", after: str = "") -> list[Any]:
         with self._cursor() as cursor:

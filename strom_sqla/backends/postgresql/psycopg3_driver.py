@@ -1,6 +1,6 @@
 """psycopg 3."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import psycopg
@@ -39,6 +39,24 @@ class Psycopg3Driver:
     @property
     def may_prepare(self) -> bool:
         return self._connection.prepare_threshold is not None
+
+    @property
+    def socket(self) -> int:
+        return self._connection.fileno()
+
+    def dialer(self, options: Mapping[str, str]) -> Callable[[], "Psycopg3Driver"]:
+        info, cursor_factory = self._connection.info, self._connection.cursor_factory
+        reached = {"host": info.host, "hostaddr": info.hostaddr, "port": info.port, "password": info.password}
+        arguments: dict[str, Any] = {**info.get_parameters(), **reached, **options}
+        return lambda: Psycopg3Driver(
+            psycopg.connect(**arguments, cursor_factory=cursor_factory, prepare_threshold=None)
+        )
+
+    def cancel(self) -> None:
+        self._connection.cancel()
+
+    def close(self) -> None:
+        self._connection.close()
 
     def query(self, sql: str, before: str = "", after: str = "") -> list[Any]:
         with psycopg.Cursor(self._connection, row_factory=tuple_row) as cursor:

@@ -1,5 +1,6 @@
 """The Session of a PostgreSQL connection."""
 
+import re
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
@@ -11,6 +12,7 @@ from strom_sqla.backends.changes import Fetched, Held
 from strom_sqla.backends.postgresql import fetch, freshness, handover, readings, rechecks
 from strom_sqla.backends.postgresql.catalog import PostgresNames, Relation
 from strom_sqla.backends.postgresql.channel import Channel, Refused
+from strom_sqla.backends.postgresql.companion import PostgresCompanion
 from strom_sqla.backends.postgresql.driver import Driver, driver_for
 from strom_sqla.backends.postgresql.freshness import Sight
 from strom_sqla.backends.postgresql.rules import rules_for
@@ -20,11 +22,13 @@ from strom_sqla.backends.session import (
     Assumptions,
     Columns,
     ColumnType,
+    Companion,
     Description,
     Parameters,
     RowsQuery,
     Session,
     Snapshot,
+    Speeds,
 )
 from strom_sqla.errors import Declined
 from strom_sqla.plan.catalog import Table, View
@@ -34,6 +38,8 @@ from strom_sqla.sql.rechecks import RowCondition
 from strom_sqla.sql.rules import Rules
 
 OLDEST_VERSION = 14
+_SECONDS_PER_COST = 4e-6  # A scan costs the planner about 0.02 a row, and takes about 80 ns.
+_TRANSACTION_AGE = "SELECT pg_catalog.date_part('epoch', pg_catalog.clock_timestamp() - pg_catalog.now())::text"
 _DATED = (Kind.DATE, Kind.TIMESTAMP, Kind.TIMESTAMPTZ)
 
 
@@ -61,6 +67,8 @@ def open_session(connection: Any) -> Session:
 
 
 class PostgresSession:
+    speeds = Speeds(loaded_value=100e-9, scanned_value=15e-9, matched_row=100e-9)
+
     def __init__(self, driver: Driver) -> None:
         self.database: Hashable = "postgresql", driver.address
         self._driver = driver
@@ -113,6 +121,20 @@ class PostgresSession:
 
     def estimate_rows(self, table: Table) -> int:
         return self._look().names.estimates.get(table.identity, 0)
+
+    def planner_seconds(self, sql: str, parameters: Parameters) -> float | None:
+        with self._channel.sandbox() as driver:
+            _, [(top,), *_] = driver.fetch(f"EXPLAIN {sql}", parameters)
+        cost = re.search(r"\.\.([\d.]+) rows=\d+ width=\d+\)$", top)
+        return float(cost[1]) * _SECONDS_PER_COST if cost else None
+
+    def snapshot_age(self) -> float | None:
+        if self._checked().context.sight.is_read_committed:
+            return None
+        return float(self._channel.query_prepared(_TRANSACTION_AGE)[0][0])
+
+    def companion(self) -> Companion:
+        return PostgresCompanion(self._channel, PostgresSession)
 
     def fetch(self, snapshot: Snapshot, columns: Columns, held: Mapping[Table, Held]) -> Fetched:
         verdict = self._checked()

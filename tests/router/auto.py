@@ -1,0 +1,49 @@
+"""Drives mode `auto` without depending on real time."""
+
+import itertools
+
+from strom_sqla import last_report
+from strom_sqla.router import dispatch, history, preparation
+from tests.database import compare
+
+
+class Times:
+    """What the router observes: the database takes `database` seconds, a trial one second, and all else none."""
+
+    def __init__(self, patch):
+        self.database = 10.0
+        patch.setattr(dispatch, "_time", self._time)
+        patch.setattr(dispatch, "perf_counter", lambda: 0.0)
+        patch.setattr(preparation, "perf_counter", itertools.count().__next__)
+        patch.setattr(history.History, "fetched", lambda *_: None)
+        patch.setattr(preparation, "SMALL_TABLE_ROWS", 30)
+        patch.setattr(preparation, "INDEXED_SECONDS", 0)
+
+    def _time(self, in_database, report):
+        in_database()
+        return self.database
+
+
+def finish_background(target):
+    target.dialect.dispatcher.background.wait(120)
+    assert not target.dialect.dispatcher.background.jobs
+
+
+def step(target, sql, parameters=None):
+    """Runs a statement in a transaction of its own, against the database's answer, and lets the background finish."""
+    if hasattr(target, "connect"):
+        with target.connect() as connection:
+            return step(connection, sql, parameters)
+    target.rollback()
+    compare(target, sql, parameters)
+    finish_background(target)
+    return last_report(target)
+
+
+def settle(target, sql, parameters=None):
+    """The first report that is not about waiting, or the last of many."""
+    for _ in range(30):
+        report = step(target, sql, parameters)
+        if report.reasons not in ([history.FIRST], [history.PREPARING], [history.CHANGING]):
+            break
+    return report
