@@ -31,7 +31,8 @@ def test_unsupported_sql_goes_to_the_database(shop):
 )
 def test_an_error_is_the_databases_own(shop, mode, sql):
     with shop.accelerated(strom_mode=mode).connect() as connection:
-        assert isinstance(assert_same(connection, sql), Failure)
+        outcome, report = compare(connection, sql)
+    assert isinstance(outcome, Failure) and report.route == "database"
 
 
 def test_an_aborted_transaction_keeps_failing(postgres_database):

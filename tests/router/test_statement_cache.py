@@ -5,7 +5,7 @@ import pytest
 from strom_sqla import sql
 from strom_sqla.execution import PreparedPlan
 from strom_sqla.router.recent import Recent
-from tests.database import Failure, assert_declined, assert_same
+from tests.database import Failure, assert_declined, assert_same, compare
 from tests.sales import TOTALS, UNSUPPORTED, create_sales
 
 
@@ -47,7 +47,7 @@ def test_a_refusal_is_remembered(database, calls):
 
 def test_a_refusal_ends_when_the_catalog_changes(database):
     query = "SELECT count(a) FROM t"
-    assert isinstance(assert_same(database, query), Failure)
+    assert isinstance(compare(database, query)[0], Failure)
     database.run("CREATE TABLE t AS SELECT ARRAY[1] AS a")
     assert_declined(database, query, "type")
     database.run("DROP TABLE t", "CREATE TABLE t AS SELECT 1 AS a")
