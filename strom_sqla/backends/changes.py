@@ -19,6 +19,7 @@ class Held:
     positions: Sequence[int]
     is_current: bool  # they have the snapshot's label, so there is nothing to find
     most_changes: int  # rows; more are not worth reading
+    may_scan: bool  # otherwise only a change log is read
 
 
 class Edits(NamedTuple):

@@ -107,6 +107,12 @@ class Snapshot:
 
     labels: Mapping[Table, Hashable]
     reasons: tuple[str, ...] = ()
+    is_tracked: bool = False  # every table has a label and a change log
+
+    @property
+    def fragile_labels(self) -> Mapping[Table, Hashable]:
+        """Those whose change would cost a scan or a load."""
+        return {} if self.is_tracked else self.labels
 
 
 class Companion(Protocol):

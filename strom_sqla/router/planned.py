@@ -85,6 +85,7 @@ class Planned:
         self.with_rechecks: Recent[Planned] = Recent(_KEPT_VERSIONS)  # by the columns that have odd rows
         self._descriptions = Descriptions()
         self._compiled: Recent[Compiled | tuple[str, ...]] = Recent(_KEPT_VERSIONS)
+        self._was_compiled = False
 
     def describe(self, session: Session, request: Request) -> Description:
         """The database's names and types for the result. Declines if its types are not the plan's."""
@@ -98,13 +99,16 @@ class Planned:
         values: tuple[Datum, ...],
         optimize_kernels: bool,
         waits: bool,
+        is_tracked: bool,
     ) -> Compiled:
-        """Starts the builds. Without `waits`, gives only kernels that are built."""
+        """Starts the builds. Without `waits`, gives only kernels that are built.
+
+        Tracked tables change too often to wait for, and a small change mostly generates kernels that are already built.
+        """
         key = (device, optimize_kernels, *[tables[table].stamp for table in self.columns])
         compiled = self._compiled.get(key)
-        if not waits and (compiled is None or (isinstance(compiled, Compiled) and not compiled.prepared.ready())):
-            raise Unprepared("Its kernels are not built for these columns yet, and mode auto does not wait for them.")
-        if compiled is None:
+        if compiled is None and (waits or (is_tracked and self._was_compiled)):
+            self._was_compiled = True
             try:
                 facts = Facts({table: version.profile for table, version in tables.items()}, values)
                 plan = passes.optimize(self.plan, facts)
@@ -117,6 +121,8 @@ class Planned:
             self._compiled.put(key, compiled)
         if isinstance(compiled, tuple):
             raise Unsupported(*compiled)
+        if compiled is None or not (waits or compiled.prepared.ready()):
+            raise Unprepared("Its kernels are not built for these columns yet, and mode auto does not wait for them.")
         return compiled
 
 
@@ -125,9 +131,9 @@ def versions(
 ) -> dict[Table, store.TableVersion]:
     if waits:
         return store.load(session, snapshot, device, columns)
-    found = store.resident(session, snapshot, device, columns)
+    found = store.followed(session, snapshot, device, columns)
     if found is None:
-        raise Unprepared("Its columns are not loaded, and mode auto does not wait for them.", snapshot.labels)
+        raise Unprepared("Its columns are not loaded, and mode auto does not wait for them.", snapshot.fragile_labels)
     return found
 
 

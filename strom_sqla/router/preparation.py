@@ -106,7 +106,7 @@ class Preparation:
         if store.cache_info(session.database):
             is_resident = partial(store.resident, session, checked.snapshot, self._router.device.open())
             missing = {table: wanted for table, wanted in columns.items() if not is_resident({table: wanted})}
-        has_changed = seen.sees(checked.snapshot.labels, request.max_staleness)
+        has_changed = seen.sees(checked.snapshot.fragile_labels, request.max_staleness)
         price = seen.price(costs.count_values(missing, rows) * session.speeds.loaded_value)
         if missing and has_changed:
             raise _NotYet(max(price, (perf_counter() - started) * history.RETRY_FACTOR), history.CHANGING)

@@ -56,7 +56,7 @@ def run_with_rechecks(
 ) -> Result:
     tables = versions(session, snapshot, device, planned.columns, waits)
     values = planned.bound.values(statement, session.now)
-    compiled = planned.compile(session, device, tables, values, optimize_kernels, waits)
+    compiled = planned.compile(session, device, tables, values, optimize_kernels, waits, snapshot.is_tracked)
     conditions = planned.bound.row_conditions
     key = repr([literal.value for literal in statement.literals])
     verdicts = compiled.verdicts.get(key) or {}

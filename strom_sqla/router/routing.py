@@ -127,7 +127,8 @@ class Router:
         started = perf_counter()
         tables, report.age = self._columns(session, checked, device, request)
         loaded_at = perf_counter()
-        compiled = planned.compile(session, device, tables, values, self.options.kernel_optimize, request.waits)
+        optimize = self.options.kernel_optimize
+        compiled = planned.compile(session, device, tables, values, optimize, request.waits, snapshot.is_tracked)
         if request.max_staleness and not (report.age or snapshot.reasons):
             self.stale.keep(session, device, tables, checked_at, request.max_staleness)
         report.timings.update(load=loaded_at - started, generate=perf_counter() - loaded_at)

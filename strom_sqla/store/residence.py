@@ -1,7 +1,8 @@
 """Which version of which table is on which device, for the whole process."""
 
 import threading
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
@@ -13,12 +14,15 @@ from strom_sqla.errors import Declined
 from strom_sqla.plan.catalog import Table
 from strom_sqla.store.encoding import encode
 from strom_sqla.store.entries import Entry, clock
+from strom_sqla.store.runs import splice_kernel
 from strom_sqla.store.version import PADDING, StoredColumn, TableVersion
 
 MOST_ROWS = 2**31 - 1
 # A load waits this long for another thread's load from the same database, which may bring the same columns. It then
 # goes ahead anyway, since the other thread may be waiting for a lock that this one's transaction holds.
 PATIENCE_SECONDS = 30
+QUICK_PATIENCE_SECONDS = 0.02  # for `followed`, which then gives up
+MOST_QUICK_CHANGES = 20_000
 MOST_FETCHES = 4  # in one load. The last builds on nothing that is held, so it cannot fall short.
 
 
@@ -56,14 +60,29 @@ def load(session: Session, snapshot: Snapshot, device: Device, columns: Columns)
     versions = resident(session, snapshot, device, columns)
     if versions is not None:
         return versions
-    with _lock:
-        loader = _loaders.setdefault(session.database, threading.Semaphore())
-    has_turn = loader.acquire(timeout=PATIENCE_SECONDS)
-    try:
+    if snapshot.is_tracked:
+        splice_kernel(device)  # so that `followed` need not wait for it
+    with _turn(session.database, PATIENCE_SECONDS):
         return _load(session, snapshot, device, columns)
-    finally:
-        if has_turn:
-            loader.release()
+
+
+def followed(
+    session: Session, snapshot: Snapshot, device: Device, columns: Columns
+) -> dict[Table, TableVersion] | None:
+    """As `resident`, but it also applies short change logs. It never scans a table or loads a column."""
+    versions = resident(session, snapshot, device, columns)
+    if versions is not None or not snapshot.is_tracked:
+        return versions
+
+    def are_complete() -> bool:
+        return all(table in entries and not _missing(entries[table], columns[table]) for table in columns)
+
+    with _turn(session.database, QUICK_PATIENCE_SECONDS) as has_turn:
+        entries = {table: entry for table in columns if (entry := _find(session.database, device, table))}
+        if not has_turn or not are_complete():
+            return None
+        _fetch(session, snapshot, device, columns, entries, current=set(), is_quick=True)
+    return {table: entries[table].version for table in columns} if are_complete() else None
 
 
 def cache_info(database: Hashable) -> list[ResidentColumn]:
@@ -98,6 +117,19 @@ def evict(device: Device, keep: Iterable[TableVersion] | Mapping[Table, TableVer
         if keys:
             del _entries[min(keys, key=lambda key: _entries[key].last_use)]
     return bool(keys)
+
+
+@contextmanager
+def _turn(database: Hashable, patience: float) -> Iterator[bool]:
+    """Says whether it got the database's turn to fetch within so many seconds."""
+    with _lock:
+        loader = _loaders.setdefault(database, threading.Semaphore())
+    has_turn = loader.acquire(timeout=patience)
+    try:
+        yield has_turn
+    finally:
+        if has_turn:
+            loader.release()
 
 
 def _find(database: Hashable, device: Device, table: Table) -> Entry | None:
@@ -151,6 +183,7 @@ def _fetch(
     columns: Columns,
     entries: dict[Table, Entry],
     current: set[Table],
+    is_quick: bool = False,
 ) -> bool:
     """Replaces the entries that it can improve on, and removes those that it cannot. Says if it saw the snapshot."""
     wanted = {table: positions for table, positions in columns.items() if table not in entries}
@@ -159,8 +192,15 @@ def _fetch(
             _missing(entry, columns[table])
         if missing := [position for position in columns[table] if position not in entry.version.columns]:
             wanted[table] = missing
+    most_changes = MOST_QUICK_CHANGES if is_quick else MOST_ROWS
     held = {
-        table: Held(entry.mark, tuple(entry.version.columns), table in current, entry.most_changes)
+        table: Held(
+            entry.mark,
+            tuple(entry.version.columns),
+            table in current,
+            min(entry.most_changes, most_changes),
+            not is_quick,
+        )
         for table, entry in entries.items()
         if table in wanted or table not in current
     }

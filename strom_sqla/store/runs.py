@@ -6,7 +6,7 @@ import numpy as np
 
 from strom_sqla.backends.changes import Edits
 from strom_sqla.codegen.target import Schedule
-from strom_sqla.device import Buffer, Device
+from strom_sqla.device import Buffer, Device, Kernel
 from strom_sqla.store.chunks import Array
 from strom_sqla.store.version import PADDING
 
@@ -46,6 +46,11 @@ class Items(NamedTuple):
     width: int
 
 
+def splice_kernel(device: Device) -> Kernel:
+    """Waits for its build."""
+    return device.programs.request("", ("splice",), True, _GROUP_SIZES[device.traits.schedule]).kernel()
+
+
 def send(device: Device, content: Array) -> Buffer:
     """Puts something on the device that only the next launch needs."""
     buffer = device.allocate(content.nbytes)
@@ -82,7 +87,7 @@ def splice(
         valid,
         target,
     ]
-    kernel = device.programs.request("", ("splice",), True, _GROUP_SIZES[device.traits.schedule]).kernel()
+    kernel = splice_kernel(device)
     with device.lock:
         device.launch(kernel, -(-slots // _TILE_SLOTS), _TILE_SLOTS, buffers)
     return target

@@ -7,7 +7,7 @@ import threading
 import pytest
 from sqlalchemy import create_engine, event, text
 
-from strom_sqla import cache_info, explain, last_report, sql, store, warm
+from strom_sqla import cache_info, explain, last_report, sql, store, track, warm
 from strom_sqla.backends.session import Speeds
 from strom_sqla.execution import PreparedPlan
 from strom_sqla.router import history, preparation
@@ -133,6 +133,23 @@ def test_a_table_that_keeps_changing_is_loaded_only_once_it_rests(database, engi
         assert step(engine, TOTALS).reasons == [history.CHANGING]
     assert len(loads) == 1
     assert settle(engine, TOTALS).route == "device"
+
+
+def test_a_tracked_table_stays_on_the_device_while_it_changes(postgres_database, times, loads):
+    database = postgres_database
+    database.run(CREATE.format("t", 1000), "ANALYZE t")
+    track(database.plain, "t")
+    engine, routes = database.accelerated(strom_mode="auto"), []
+    for row in range(1, 13):
+        database.run(f"UPDATE t SET i = 500 WHERE i = {row + 100}")
+        routes.append(step(engine, COUNT).route)
+    assert routes[0] == "database" and routes[-6:] == ["device"] * 6
+    # Neither a scan nor a load is done on the caller's thread.
+    for write in ("UPDATE t SET i = i + 1", "TRUNCATE strom_log_v1.log"):
+        database.run(write)
+        assert step(engine, COUNT).route == "database"
+        assert "device" in (step(engine, COUNT).route for _ in range(30))
+    assert threading.current_thread() not in loads
 
 
 def test_a_transaction_sees_its_own_writes(engine, times):

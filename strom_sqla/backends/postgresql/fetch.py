@@ -44,7 +44,7 @@ def fetch(
     comparisons = {
         table: way(channel, table, sources[table], known)
         for table, known in held.items()
-        if not known.is_current and (way := way_to_compare(sources[table], known.mark, snapshot))
+        if not known.is_current and (way := _way_to_compare(sources[table], known, snapshot))
     }
     wholes = {
         table: WholeColumns(channel, table, sources[table], positions, is_first=table not in held)
@@ -67,11 +67,14 @@ def fetch(
     return Fetched(rows, unpacked, changes, marks, in_snapshot=seen == snapshot)
 
 
-def way_to_compare(source: Source, mark: object, snapshot: str) -> type[Comparison] | None:
+def _way_to_compare(source: Source, held: Held, snapshot: str) -> type[Comparison] | None:
+    mark = held.mark
     if not isinstance(mark, Mark) or mark.lineage != source.lineage or not source.by_ranges:
         return None
     if mark.is_logged_until(source.relation.seal, Transactions.of(snapshot)):
         return LoggedRows
+    if not held.may_scan:
+        return None
     return RecentRows if source.has_places else RowCounts
 
 

@@ -263,7 +263,8 @@ class PostgresSession:
                 sources[table] = readings.Source(relation, access.may_read_all and not sight.is_serializable, lineage)
         # Grants on single columns are not in the row, and only under READ COMMITTED does the snapshot vouch for them.
         can_stand = not sight.blind_spot and (sight.is_read_committed or all(a.may_read_all for a in accesses))
-        snapshot = Snapshot(labels, tuple(dict.fromkeys(reasons)))
+        is_tracked = not reasons and all(source.relation.seal and source.has_places for source in sources.values())
+        snapshot = Snapshot(labels, tuple(dict.fromkeys(reasons)), is_tracked)
         return _Verdict(query, row if can_stand else None, context, relations, sources, snapshot)
 
     def _lineage(self, sight: Sight, relation: Relation, access: freshness.Access) -> Hashable:
