@@ -5,6 +5,7 @@ import multiprocessing
 import re
 import shutil
 import tempfile
+import threading
 import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ import pytest
 import strom_sqla
 from strom_sqla import router
 from strom_sqla.codegen import tuning
+from strom_sqla.device import compiler
 from strom_sqla.store import strings
 from tests import hostile
 from tests.database import Database
@@ -159,6 +161,7 @@ def _serve(campaign, urls, pipe):
     patch = pytest.MonkeyPatch()
     patch.setattr(router, "RAISE_INTERNAL_ERRORS", True)
     patch.setattr(strings, "MANY_ROWS", 30)  # so that small tables too have text without a dictionary
+    patch.setattr(compiler, "_slots", threading.Semaphore(2))  # Each compiler process holds a context on the device.
     if campaign.is_hostile:
         hostile.apply(patch)
     # Only one process may have a DuckDB file open.

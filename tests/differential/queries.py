@@ -82,6 +82,8 @@ class Queries(Sources):
 
         is_cut = is_scalar and kind == "rows" and not self.choices.chance("unlimited", 0.1)
         is_cut |= level > 0 and not role and kind != "first" and self.afford("limit", 0.12)
+        if role == "compared":  # Either operand's row may stand for both, so all need the same scale.
+            items = [Term(item.sql, item.type) if item.type == "decimal" else item for item in items]
         # Only steady columns of a derived table can break ties above it.
         if is_cut or role == "compared" or kind == "distinct" or self.choices.chance("steady", 0.5 * (level > 0)):
             items = [self.steady(item) for item in items]
