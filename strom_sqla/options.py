@@ -44,8 +44,8 @@ def read_options(keywords: Mapping[str, object], query: Mapping[str, object]) ->
     return Options(**values)
 
 
-def is_option(name: str) -> bool:
-    return name.lower().startswith(PREFIX)
+def is_option(name: object) -> bool:
+    return isinstance(name, str) and name.lower().startswith(PREFIX)  # the ORM has keys of its own that are tuples
 
 
 def read_option(name: str, value: object) -> Any:
