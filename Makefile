@@ -5,7 +5,7 @@ SCALE ?= 1
 # Runs a command in the virtual environment, with whatever the scripts installed under .tools.
 RUN := scripts/run
 
-.PHONY: demo test test-hostile test-oldest fuzz races lint device postgres
+.PHONY: demo test test-hostile test-oldest fuzz stress races lint device postgres
 
 demo: device
 	$(RUN) python -m benchmarks tpch --scale $(SCALE) --data .tools/data $(ARGS)
@@ -24,6 +24,9 @@ fuzz: device postgres
 
 races: .venv/installed postgres
 	scripts/check-races tests/execution -k gpu $(ARGS)
+
+stress: device postgres
+	$(RUN) python -m tests.stress $(ARGS)
 
 lint: .venv/installed
 	$(RUN) ruff check

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from benchmarks import table, tpch
+from benchmarks import overheads, table, tpch
 from benchmarks.__main__ import main
 from benchmarks.measurement import measure
 
@@ -16,6 +16,12 @@ def test_runs_a_query_on_the_device_and_records_each_run(database, tmp_path, cap
     (query,) = json.loads(path.read_text())["queries"]
     assert [(run["route"], run["difference"]) for run in query["runs"]] == [("device", None)] * 3
     assert "Answers agree: 1 of 1." in capsys.readouterr().out
+
+
+def test_overheads_are_measured_without_a_load(capsys):
+    overheads.main(["--rows=1000", "--runs=10"])
+    printed = capsys.readouterr().out
+    assert printed.count("%") == 3 and "Columns loaded: 0." in printed
 
 
 def test_notices_a_different_answer_and_a_failure(make_database):

@@ -152,6 +152,15 @@ def test_a_tracked_table_stays_on_the_device_while_it_changes(postgres_database,
     assert threading.current_thread() not in loads
 
 
+def test_timing_a_duckdb_fetch_leaves_the_result_as_it_was(duckdb_database):
+    query = text("SELECT id FROM sales ORDER BY id")
+    with create_sales(duckdb_database).accelerated(strom_mode="auto").connect() as connection:
+        outer = connection.execute(query)
+        assert outer.fetchmany(2) == [(0,), (1,)]
+        assert len(connection.execute(query).cursor.fetchnumpy()["id"]) == 40
+        assert outer.fetchone() == (2,) and len(outer.all()) == 37
+
+
 def test_a_transaction_sees_its_own_writes(engine, times):
     assert settle(engine, TOTALS).route == "device"
     with engine.connect() as connection:

@@ -1,0 +1,163 @@
+"""Readers compare each answer with the database's in the same snapshot, while writers of every kind run.
+
+The seed fixes each thread's choices. How the threads interleave is up to the system.
+"""
+
+import tempfile
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from random import Random
+
+import pytest
+from sqlalchemy import NullPool, create_engine, exc
+
+import strom_sqla
+from strom_sqla import router
+from strom_sqla.backends.duckdb.session import DuckDBSession
+from strom_sqla.backends.postgresql.session import PostgresSession
+from tests.router.auto import Times, finish_background
+from tests.stress import writes
+
+TARGETS = ("postgresql", "postgresql-tracked", "duckdb-file", "duckdb-shared-memory", "duckdb-memory")
+QUERIES = ("SELECT count(*), sum(id), sum(v) FROM t", "SELECT count(*), sum(v) FROM t WHERE k = 3")
+_PLAIN = {"strom_accelerate": False}
+
+
+class Campaign:
+    """Runs until `answers` have come from the cache and `commits` have been made, or for `seconds`."""
+
+    def __init__(self, target, server, seed, answers, commits, seconds):
+        self.counts = Counter()
+        self.differences = []
+        self._target, self._server, self._seed = target, server, seed
+        self._goal, self._seconds = Counter(cached=answers, commits=commits), seconds
+        self._is_alone = target == "duckdb-memory"  # No second connection can reach such a database.
+        self._fetches = threading.local()
+        self._lock = threading.Lock()
+        self._ended = threading.Event()
+
+    def run(self):
+        with ExitStack() as stack:
+            self._patch(stack.enter_context(pytest.MonkeyPatch.context()))
+            self._folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            self._open(stack)
+            self._deadline = time.monotonic() + self._seconds
+            if self._is_alone:
+                self._read(Random(self._seed))
+            else:
+                roles = [self._read, self._read, self._write, self._write]
+                with ThreadPoolExecutor(len(roles)) as threads:
+                    list(threads.map(self._play, roles, range(len(roles))))
+        return self
+
+    def _patch(self, patch):
+        Times(patch)  # Mode auto then loads in the background as often as it ever would.
+        patch.setattr(router, "RAISE_INTERNAL_ERRORS", True)
+        for session in (DuckDBSession, PostgresSession):
+
+            def fetch(*arguments, fetch=session.fetch):
+                self._fetches.happened = True
+                return fetch(*arguments)
+
+            patch.setattr(session, "fetch", fetch)
+
+    def _open(self, stack):
+        self._commit_elsewhere = None
+        if self._target.startswith("postgresql"):
+            name = self._server.create_database()
+            url = self._server.url("psycopg", name)
+            self._commit_elsewhere = stack.enter_context(writes.other_process(self._server.dsn(name)))
+        else:
+            places = {"duckdb-file": self._folder / "t.duckdb", "duckdb-shared-memory": f":memory:{self._folder.name}"}
+            url = f"duckdb:///{places.get(self._target, ':memory:')}"
+        self._engine = engine = create_engine(url, strom_mode="always")
+        self._plain = create_engine(url, poolclass=NullPool)
+        stack.callback(finish_background, engine)
+        stack.callback(engine.dispose)
+        with engine.begin() as connection:
+            connection.exec_driver_sql(writes.CREATE)
+            connection.exec_driver_sql(writes.FILL.format(value=1))
+        self._kinds = writes.KINDS
+        if self._target == "postgresql-tracked":
+            strom_sqla.track(engine, "t")
+            self._kinds = [kind for kind in writes.KINDS if kind is not writes.replace]  # It would drop the trigger.
+        strom_sqla.warm(engine, statements=QUERIES)
+        stack.callback(strom_sqla.clear_cache, engine)
+
+    def _play(self, role, number):
+        try:
+            role(Random(f"{self._seed} {number}"), number)
+        finally:
+            self._ended.set()
+
+    def _goes_on(self):
+        with self._lock:
+            is_met = self.counts >= self._goal
+        return not (is_met or self.differences or self._ended.is_set()) and time.monotonic() < self._deadline
+
+    def _count(self, name):
+        with self._lock:
+            self.counts[name] += 1
+
+    @contextmanager
+    def _transaction(self, engine, **options):
+        """Transactions conflict, and the loser starts again."""
+        with engine.connect().execution_options(**options) as connection:
+            try:
+                connection.begin()
+                yield connection
+            except (exc.DBAPIError, engine.dialect.loaded_dbapi.Error):
+                self._count("conflicts")
+
+    def _read(self, random, _=0):
+        while self._goes_on():
+            options = {"strom_mode": random.choice(["always", "auto"])}
+            if self._commit_elsewhere:
+                options["isolation_level"] = random.choice(["READ COMMITTED", "REPEATABLE READ"])
+            with self._transaction(self._engine, **options) as connection:
+                for _ in range(random.randint(1, 8)):
+                    self._compare(connection, random.choice(QUERIES), options.get("isolation_level"))
+                if random.random() < (0.1 if self._is_alone else 0.02):
+                    random.choice(self._kinds)(connection, random, self._folder)
+                    self._compare(connection, QUERIES[0], options.get("isolation_level"))
+                    self._end(connection, random)
+
+    def _compare(self, connection, query, isolation):
+        def snapshot():
+            if isolation == "READ COMMITTED":
+                return connection.exec_driver_sql("SELECT pg_current_snapshot()::text", None, _PLAIN).scalar()
+            return None
+
+        before, self._fetches.happened = snapshot(), False
+        actual = connection.exec_driver_sql(query).all()
+        report = strom_sqla.last_report(connection)
+        self._count("asked")
+        if report.route == "device":
+            expected = connection.exec_driver_sql(query, None, _PLAIN).all()
+            if snapshot() == before:
+                self._count("loaded" if self._fetches.happened else "cached")
+                if actual != expected:
+                    self.differences.append(f"{actual} for {expected}, under {isolation}:\n{report}")
+
+    def _write(self, random, number):
+        while self._goes_on():
+            # The readers set the pace, so that a slow machine still has answers from the cache between writes.
+            awaited = self.counts["asked"] + random.choice([0, 10, 60, 200])
+            while self.counts["asked"] < awaited and not self._ended.wait(0.005):
+                pass
+            if self._commit_elsewhere and number % 2 and random.random() < 0.5:
+                self._count("commits" if self._commit_elsewhere(writes.change(random)) else "conflicts")
+                continue
+            with self._transaction(random.choice([self._engine, self._plain])) as connection:
+                random.choice(self._kinds)(connection, random, self._folder)
+                self._ended.wait(random.choice([0, 0, 0.05]))  # so that commits come out of order
+                self._end(connection, random)
+
+    def _end(self, connection, random):
+        commits = random.random() < 0.75
+        connection.commit() if commits else connection.rollback()
+        self._count("commits" if commits else "rollbacks")

@@ -1,0 +1,18 @@
+"""A short run of the stress test. `make stress` is the long one."""
+
+import pytest
+
+from strom_sqla.backends.duckdb.watch import WatchedConnection
+from tests.stress.campaign import TARGETS, Campaign
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_no_cached_answer_differs(target, postgres_server):
+    campaign = Campaign(target, postgres_server, seed=1, answers=100, commits=8, seconds=200).run()
+    assert campaign.differences == []
+    assert campaign.counts["cached"] >= 100 and campaign.counts["commits"] >= 8
+
+
+def test_it_notices_a_label_that_misses_writes(monkeypatch):
+    monkeypatch.setattr(WatchedConnection, "label_alone", lambda _: "always the same")
+    assert Campaign("duckdb-memory", None, seed=1, answers=10_000, commits=1, seconds=200).run().differences

@@ -1,0 +1,88 @@
+"""The stress test's table, and every kind of write to it."""
+
+import subprocess
+import sys
+from contextlib import closing, contextmanager
+
+CREATE = "CREATE TABLE t (id INTEGER, k INTEGER, v INTEGER)"
+# The first two rows stay, and fix each column's range, so that few programs have to be built.
+FILL = (
+    "INSERT INTO t SELECT 0, 0, 0 UNION ALL SELECT 1000000, 9, 1000000 "
+    "UNION ALL SELECT i, mod(i, 10), {value} FROM generate_series(1, 500) AS s(i)"
+)
+_SERVE = """
+import psycopg, sys
+connection = psycopg.connect(sys.argv[1], autocommit=True)
+for statement in sys.stdin:
+    try:
+        connection.execute(statement)
+        print("done", flush=True)
+    except psycopg.OperationalError:
+        print(flush=True)
+"""
+
+
+def change(random):
+    """One statement that very likely changes the answers."""
+    key, value = random.randint(1, 500), random.randint(1, 999_999)
+    return random.choice(
+        [
+            f"INSERT INTO t VALUES ({key}, {key % 10}, {value})",
+            f"UPDATE t SET v = {value} WHERE id BETWEEN {key} AND {key + 5}",
+            f"DELETE FROM t WHERE id = {key}",
+        ]
+    )
+
+
+def through_sqlalchemy(connection, random, _):
+    connection.exec_driver_sql(change(random))
+
+
+def through_raw_cursor(connection, random, _):
+    with closing(connection.connection.cursor()) as cursor:
+        cursor.execute(change(random))
+
+
+def copy(connection, random, folder):
+    line = f"{random.randint(1, 500)},3,{random.randint(1, 999_999)}\n"
+    if connection.dialect.name == "duckdb":
+        path = folder / f"{random.getrandbits(64)}.csv"
+        path.write_text(line)
+        connection.exec_driver_sql(f"COPY t (id, k, v) FROM '{path}' (HEADER false)")
+        path.unlink()
+    else:
+        with connection.connection.cursor() as cursor, cursor.copy("COPY t (id, k, v) FROM STDIN CSV") as target:
+            target.write(line)
+
+
+def truncate(connection, random, _):
+    connection.exec_driver_sql("TRUNCATE t")
+    connection.exec_driver_sql(FILL.format(value=random.randint(1, 999_999)))
+
+
+def alter(connection, random, _):
+    connection.exec_driver_sql(
+        f"ALTER TABLE t ALTER v TYPE INTEGER USING CASE WHEN id = 7 THEN {random.randint(1, 999_999)} ELSE v END"
+    )
+
+
+def replace(connection, random, _):
+    for statement in ("DROP TABLE t", CREATE, FILL.format(value=random.randint(1, 999_999))):
+        connection.exec_driver_sql(statement)
+
+
+KINDS = [through_sqlalchemy] * 5 + [through_raw_cursor] * 3 + [copy, truncate, alter, replace]
+
+
+@contextmanager
+def other_process(dsn):
+    """Gives a function that has another process commit a statement, and says whether it could."""
+    with subprocess.Popen(
+        [sys.executable, "-c", _SERVE, dsn], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as child:
+
+        def commit(statement):
+            print(statement, file=child.stdin, flush=True)
+            return bool(child.stdout.readline().strip())
+
+        yield commit
