@@ -117,6 +117,8 @@ def parameter(value: Any, style: ParameterStyle) -> Literal:
         return number(repr(value)) if pasted and value - value == 0 else _literal(Form.BOUND, types.FLOAT8, value)
     if python_type is Decimal and value.is_finite():
         return number(str(value)) if pasted else _bound_decimal(value, style)
+    if python_type.__name__ == "Timestamp" and python_type.__module__.startswith("pandas") and not value.nanosecond:
+        return parameter(value.to_pydatetime(), style)
     if python_type is datetime.datetime:
         return _literal(Form.BOUND, types.TIMESTAMP if value.tzinfo is None else types.TIMESTAMPTZ, value)
     if python_type is datetime.time and value.tzinfo is None:

@@ -14,7 +14,7 @@ from sqlalchemy.ext.asyncio import create_async_engine
 from sqlalchemy.orm import Session
 
 from strom_sqla import last_report, program_info, reports
-from tests.database import assert_same
+from tests.database import assert_declined, assert_same
 from tests.sales import TOTALS, Sale, create_sales
 
 SORTED_TOTALS = TOTALS + " ORDER BY region"
@@ -44,6 +44,14 @@ def test_text_with_parameters_of_several_types(shop):
     first = assert_same(shop, sql, {"region": "north", "price": Decimal("2.50"), "day": day, "n": 1})
     second = assert_same(shop, sql, {"region": "south", "price": Decimal("9.50"), "day": day, "n": 2})
     assert first != second
+
+
+@pytest.mark.parametrize("zone", [None, "Asia/Tokyo"])
+def test_a_pandas_timestamp_is_a_datetime_unless_it_has_nanoseconds(shop, zone):
+    sql = "SELECT count(*), :instant AS instant FROM sales WHERE day < :instant"
+    instant = pandas.Timestamp("2024-01-10 23:00:00.25", tz=zone)
+    assert assert_same(shop, sql, {"instant": instant}) == [(10, instant)]
+    assert_declined(shop, sql, "Timestamp", {"instant": instant + pandas.Timedelta(nanoseconds=999)})
 
 
 def test_percent_signs_with_and_without_parameters(shop):
