@@ -151,6 +151,9 @@ class Session(Protocol):
     def planner_seconds(self, sql: str, parameters: Parameters) -> float | None:
         """What the database's planner expects a SELECT to take, if it says."""
 
+    def index_keys(self, table: Table) -> list[frozenset[int]]:
+        """The positions in each of a table's indexes, unless `planner_seconds` already allows for them."""
+
     def snapshot_age(self) -> float | None:
         """At most how many seconds ago the transaction took its snapshot. None if each statement takes its own."""
 

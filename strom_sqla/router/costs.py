@@ -1,13 +1,15 @@
 """Estimates of what loading and each route take, in seconds, for as long as no time has been observed."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from time import perf_counter
 
 from strom_sqla.backends.session import Columns, Speeds
 from strom_sqla.device import Device, OutOfMemory
 from strom_sqla.plan.catalog import Table
+from strom_sqla.plan.conditions import reads, underlying_column
+from strom_sqla.plan.expressions import Column, Comparator, Comparison, Expression, InList, operands
 from strom_sqla.plan.facts import Facts
 from strom_sqla.plan.nodes import Aggregate, Filter, Join, Node, Scan, Sort, Window, inputs
 from strom_sqla.plan.trees import all_nodes
@@ -42,6 +44,26 @@ def database_seconds(plan: Node, facts: Facts, speeds: Speeds) -> float:
             case Aggregate() | Join() | Sort() | Window():
                 seconds += sum(map(facts.rows, (node, *inputs(node)))) * speeds.matched_row
     return seconds
+
+
+def is_lookup(plan: Node, keys: Mapping[Table, Sequence[frozenset[int]]]) -> bool:
+    """Whether each scan of these tables has a condition that gives a value to every column of an index."""
+    scans = {id(node) for node in all_nodes(plan) if isinstance(node, Scan) and node.table in keys}
+    for node in all_nodes(plan):
+        if isinstance(node, Filter) and isinstance(scan := node.input, Scan):
+            fixed = set(map(_fixed_column, node.conditions))
+            positions = {at for column, at in zip(scan.outputs, scan.positions, strict=True) if column in fixed}
+            if any(key <= positions for key in keys.get(scan.table, ())):
+                scans.discard(id(scan))
+    return not scans
+
+
+def _fixed_column(condition: Expression) -> Column | None:
+    is_equality = isinstance(condition, Comparison) and condition.comparator is Comparator.EQUAL
+    varying = [operand for operand in operands(condition) if reads(operand)]
+    return (
+        underlying_column(varying[0]) if (is_equality or isinstance(condition, InList)) and len(varying) == 1 else None
+    )
 
 
 @cache

@@ -120,8 +120,11 @@ class Preparation:
 
 def require_bulk(session: Session, request: Request, checked: Checked) -> None:
     """Declines a statement that, by the database's statistics, reads few rows."""
-    if max(map(session.estimate_rows, checked.planned.columns), default=0) < SMALL_TABLE_ROWS:
+    large = [table for table in checked.planned.columns if session.estimate_rows(table) >= SMALL_TABLE_ROWS]
+    if not large:
         raise Declined(_SMALL)
+    if costs.is_lookup(checked.planned.plan, {table: session.index_keys(table) for table in large}):
+        raise Declined(_INDEXED)
     expected = session.planner_seconds(request.sql, request.parameters)
     if expected is not None and expected < INDEXED_SECONDS:
         raise Declined(_INDEXED)

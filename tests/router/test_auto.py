@@ -109,6 +109,15 @@ def test_an_indexed_aggregate_loads_nothing_however_slow(postgres_database, time
     assert settle(engine, COUNT).route == "device"
 
 
+def test_a_duckdb_key_lookup_loads_nothing_however_slow(duckdb_database, times):
+    create_sales(duckdb_database).run("CREATE INDEX by_day ON sales (day)")
+    engine = duckdb_database.accelerated(strom_mode="auto")
+    for condition in ("id = 3", "id IN (3, 4) AND quantity > 1", "day = DATE '2024-01-05'"):
+        assert "few rows" in settle(engine, f"SELECT sum(price) FROM sales WHERE {condition}").reasons[0]
+    assert cache_info(engine) == []
+    assert settle(engine, "SELECT sum(price) FROM sales WHERE quantity = 3").route == "device"
+
+
 def test_a_load_waits_until_the_statement_has_cost_as_much(engine, times, monkeypatch):
     with engine.connect() as connection:
         session = engine.dialect.link(connection).session()

@@ -43,6 +43,12 @@ from strom_sqla.sql.literals import Literal
 from strom_sqla.sql.rechecks import RowCondition
 from strom_sqla.sql.rules import Rules
 
+_INDEX_KEYS = """
+    SELECT constraint_column_names FROM system.main.duckdb_constraints()
+    WHERE database_name = $1 AND schema_name = $2 AND table_name = $3 AND constraint_type IN ('PRIMARY KEY', 'UNIQUE')
+    UNION ALL SELECT string_split(trim(expressions::VARCHAR, '[]'), ', ') FROM system.main.duckdb_indexes()
+    WHERE database_name = $1 AND schema_name = $2 AND table_name = $3
+"""
 _CORES = os.cpu_count() or 1
 
 
@@ -144,6 +150,15 @@ class DuckDBSession:
 
     def planner_seconds(self, sql: str, parameters: Parameters) -> float | None:
         return None
+
+    def index_keys(self, table: Table) -> list[frozenset[int]]:
+        if not isinstance(source := table.identity, StoredTable):
+            return []
+        with self.guard():
+            keys = self._watched.ask(_INDEX_KEYS, [source.database, source.schema, source.name])
+        positions = {column.name.lower(): position for position, column in enumerate(table.columns)}
+        named = [[name.strip("'\"").lower() for name in names] for (names,) in keys]
+        return [frozenset(positions[name] for name in names) for names in named if positions.keys() >= set(names)]
 
     def snapshot_age(self) -> float | None:
         assert self._watched.transaction

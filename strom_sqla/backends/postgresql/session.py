@@ -128,6 +128,9 @@ class PostgresSession:
         cost = re.search(r"\.\.([\d.]+) rows=\d+ width=\d+\)$", top)
         return float(cost[1]) * _SECONDS_PER_COST if cost else None
 
+    def index_keys(self, table: Table) -> list[frozenset[int]]:
+        return []
+
     def snapshot_age(self) -> float | None:
         if self._checked().context.sight.is_read_committed:
             return None
