@@ -11,7 +11,7 @@ from sqlalchemy.engine.default import DefaultDialect
 
 from strom_sqla.adapters.cursor import ResultCursor, TimedCursor
 from strom_sqla.adapters.drivers import DriverLink, link_class
-from strom_sqla.options import Mode, check_execution_options, is_option, read_option, read_options
+from strom_sqla.options import PREFIX, Mode, check_execution_options, is_option, read_option, read_options
 from strom_sqla.router.dispatch import Dispatcher
 from strom_sqla.router.link import Request, Rows
 from strom_sqla.router.report import Report, ReportLog
@@ -113,6 +113,14 @@ class AcceleratedDialect(DefaultDialect):
             return
         connection, given = context.root_connection, context.execution_options
         options = self.router.options
+        reasons = self.dispatcher.bypassing.get(statement)
+        is_usual = not given or PREFIX not in " ".join(given).lower()
+        if reasons and is_usual and options.mode is Mode.AUTO and options.accelerate:
+            report = Report(statement, "database", [*reasons])
+            self.router.reports.append(report)
+            self.reports_of(connection).append(report)
+            self.dispatcher.bypass(report, in_database)
+            return
         accelerate, mode, verify, staleness = options.accelerate, options.mode, options.verify, options.max_staleness
         if given:
             check_execution_options(given)

@@ -19,6 +19,8 @@ from strom_sqla.router.report import Report
 from strom_sqla.router.routing import Router, fall_back, log_internal_error
 
 _KEPT_HISTORIES = 4096
+_KEPT_TEXTS = 2048
+_LONGEST_KEPT_TEXT = 4000
 _REFRESH_SHARE = 0.5  # of strom_max_staleness, at which a refresh starts
 _WAITS_FOR_READERS = re.compile(r"\s*(alter|drop|truncate|lock|vacuum|cluster|refresh|detach|checkpoint)\b", re.I)
 
@@ -30,6 +32,13 @@ class Dispatcher:
         self.router = router
         self.background = Background()
         self._histories: Recent[History] = Recent(_KEPT_HISTORIES)
+        self.bypassing: dict[str, tuple[str, ...]] = {}  # the reasons of texts that mode `auto` need not look at again
+
+    def bypass(self, report: Report, in_database: Callable[[], None]) -> None:
+        """For a text in `bypassing`, where it stays for as long as it is quick."""
+        seconds = report.timings["total"] = _time(in_database, report)
+        if seconds >= history.QUICK_SECONDS:
+            self.bypassing.pop(report.sql, None)
 
     def execute(self, request: Request, report: Report, in_database: Callable[[], None]) -> Rows | FetchListener | None:
         """Gives the device's rows, or calls `in_database`. Fills in the report either way."""
@@ -41,8 +50,10 @@ class Dispatcher:
             if request.waits or not (outline.reasons or request.obstacle):
                 return self._execute(self._history(outline), request, report, in_database)
             report.reasons = [*outline.reasons] or [str(request.obstacle)]
-            if self.background.jobs and _WAITS_FOR_READERS.match(request.sql):
+            if _WAITS_FOR_READERS.match(request.sql):
                 self.background.cancel()
+            elif not outline.is_select:
+                self._let_bypass(request.sql, outline.reasons)
             _time(in_database, report)
             return None
         except TransactionLost as lost:
@@ -101,7 +112,15 @@ class Dispatcher:
         report.reasons = list(reasons)
         is_disturbed = bool(jobs)
         observation = seen.ran_in_database(_time(in_database, report), is_disturbed)
+        if reasons == (history.QUICK,) and observation.seconds < history.QUICK_SECONDS:
+            self._let_bypass(request.sql, reasons)
         return partial(seen.fetched, observation) if request.link.works_while_fetching else None
+
+    def _let_bypass(self, text: str, reasons: tuple[str, ...]) -> None:
+        if len(self.bypassing) >= _KEPT_TEXTS:
+            self.bypassing.clear()
+        if len(text) <= _LONGEST_KEPT_TEXT:
+            self.bypassing[text] = reasons
 
     def _keep_fresh(self, seen: History, request: Request, report: Report, rows: Rows | None) -> Rows | None:
         if rows and report.age > request.max_staleness * _REFRESH_SHARE and seen not in self.background.jobs:

@@ -91,6 +91,19 @@ def test_quick_statements_and_writes_start_nothing(engine, times, monkeypatch):
         assert "not a single SELECT" in last_report(connection).reasons[0]
 
 
+def test_a_quick_text_still_obeys_options_and_is_looked_at_again_when_it_slows(engine, times):
+    times.database = 0.001
+    with engine.connect() as connection:
+        assert [step(connection, TOTALS).reasons for _ in range(3)][1:] == [[history.QUICK]] * 2
+        times.database = 10
+        assert "device" in (step(connection, TOTALS).route for _ in range(15))
+    times.database = 0.001
+    count = "SELECT count(*) FROM sales"
+    with engine.connect() as connection:
+        assert [step(connection, count).route for _ in range(3)] == ["database"] * 3
+        assert_same(connection.execution_options(strom_mode="always"), count)
+
+
 def test_small_tables_and_unsupported_sql_load_nothing(engine, times, monkeypatch):
     monkeypatch.setattr(preparation, "SMALL_TABLE_ROWS", 100_000)
     assert "fewer than 100,000 rows" in settle(engine, TOTALS).reasons[0]
