@@ -20,6 +20,7 @@ from strom_sqla.codegen.program import (
     OperatorCounts,
     Output,
     Program,
+    Ranking,
     Size,
     Unit,
     Word,
@@ -36,6 +37,7 @@ from strom_sqla.plan.statistics import Domain, TableProfile
 Answerer = Callable[[Call, Domain], tuple[Table, TableProfile]]
 
 _MOST_HEAPS = 2 ** (TEXT_REFERENCE_BITS - TEXT_OFFSET_BITS - TEXT_LENGTH_BITS)
+_UNRANKED_BYTES = 2**20
 _GPU_GROUP_SIZE = 256
 _GROUPS_PER_UNIT = 8
 _CPU_ROWS_PER_ITEM = 4096
@@ -56,6 +58,7 @@ class ProgramBuilder:
         self._capacities: list[Capacity] = []
         self._status_words = FIRST_COUNTER
         self._recheck_list: int | None = None
+        self._rankings: dict[str, Ranking] = {}
         self._heaps: dict[BufferName, int] = {Builtin.SCRATCH: SCRATCH_HEAP, Builtin.PARAMETERS: PARAMETER_HEAP}
         self.scratch_capacity = self.text_capacity()
 
@@ -68,6 +71,12 @@ class ProgramBuilder:
             self._recheck_list = self.counter()
             self._status_words += 2 * LISTED_ROWS
         return self._recheck_list
+
+    def ranking(self, collation: str) -> Ranking:
+        if collation not in self._rankings:
+            missing = WorkBuffer(_UNRANKED_BYTES, 1, zeroed=True)
+            self._rankings[collation] = Ranking(collation, missing, self.counter())
+        return self._rankings[collation]
 
     def capacity(self, unit: Unit, expected: float, most: int) -> Capacity:
         limit = power_of_two(most)
@@ -116,6 +125,7 @@ class ProgramBuilder:
             self.group_size,
             self.most_work_items,
             self._recheck_list,
+            tuple(self._rankings.values()),
         )
 
 

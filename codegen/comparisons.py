@@ -7,6 +7,7 @@ from strom_sqla.codegen.code import either
 from strom_sqla.codegen.conversions import as_text
 from strom_sqla.codegen.forms import LARGEST_DIGITS, CType, Form, Value, boolean, common_form
 from strom_sqla.codegen.kernel import Kernel
+from strom_sqla.codegen.program import MOST_RANKED
 from strom_sqla.errors import Declined
 from strom_sqla.plan.expressions import Comparator
 from strom_sqla.plan.types import INT4, INT8, INT16, NUMERIC, Kind
@@ -19,11 +20,22 @@ def codes_ascend(form: Form) -> bool:
     return form.coding is not None and form.coding.collation == form.type.collation
 
 
-def in_byte_order(kernel: Kernel, value: Value) -> Value:
-    """The value as text whose bytes give its order."""
-    if value.form.type.collation is not None:
-        raise Declined(f"Ordering this text by the collation {value.form.type.collation} is not supported.")
-    return as_text(kernel, value)
+def in_plain_order(kernel: Kernel, value: Value) -> Value:
+    """The text, if its bytes give its order, or else its rank under its collation."""
+    value = as_text(kernel, value)
+    if (collation := value.form.type.collation) is None:
+        return value
+    kernel.use("ranks")
+    ranking = kernel.program.ranking(collation)
+
+    def members() -> str:
+        missing = f"{kernel.writes(ranking.missing, 'uchar', 'unranked')}, {kernel.word(ranking.missing.size)}"
+        return f"(ranking){{parameters + {kernel.word(ranking)}, {missing}, &{kernel.counter(ranking.counter)}}}"
+
+    order = kernel.once(f"ranking_{ranking.counter}", "ranking", members)
+    return kernel.value(
+        Form(INT4, False, 0, MOST_RANKED), value.unless_null(f"text_rank({order}, {value.code})"), value.null
+    )
 
 
 def compare(kernel: Kernel, comparator: Comparator, left: Value, right: Value) -> Value:
@@ -45,7 +57,10 @@ def _relation(kernel: Kernel, sign: str, left: Value, right: Value) -> str:
             return f"{left.code} {sign} {right.code}"
         if equality:
             return f"text_equal({as_text(kernel, left).code}, {as_text(kernel, right).code}) {sign} true"
-        return f"text_compare({in_byte_order(kernel, left).code}, {in_byte_order(kernel, right).code}) {sign} 0"
+        if a.type.collation != b.type.collation:
+            raise Declined("Ordering texts of two collations is not supported.")
+        x, y = in_plain_order(kernel, left).code, in_plain_order(kernel, right).code
+        return f"{x} {sign} {y}" if a.type.collation else f"text_compare({x}, {y}) {sign} 0"
     if a.type.kind is Kind.FLOAT:
         return f"{a.template}_compare({left.code}, {right.code}) {sign} 0"
     if a.type.kind is Kind.INTERVAL:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 FAULT_WORD = 0  # the gravest fault times 2**32, plus the block of a launch that met it
 FULL_WORD = 1  # the complement of the block of the first launch that ran out of room, or 0
 FIRST_COUNTER = 2
+MOST_RANKED = 20_000  # computed texts, under one collation
 LISTED_ROWS = 1024  # that one run can list for the database to recheck
 
 
@@ -114,11 +115,20 @@ class Judged:
     verdict: bool
 
 
+@dataclass(frozen=True, eq=False)
+class Ranking:
+    """As a word, the offset of the texts that the database has ranked: see kernels/ranks.cl."""
+
+    collation: str
+    missing: WorkBuffer
+    counter: int
+
+
 class Resuming(Enum):
     FLAG = "flag"  # 1 if this launch continues a suspended one
 
 
-Word = int | Capacity | LiteralWord | DictionaryCode | CodeSet | SortedList | Judged | Resuming
+Word = int | Capacity | LiteralWord | DictionaryCode | CodeSet | SortedList | Judged | Ranking | Resuming
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,6 +170,7 @@ class Program:
     group_size: int
     most_work_items: int
     recheck_list: int | None  # where it starts among the status words; see kernels/rechecks.cl
+    rankings: tuple[Ranking, ...]
 
 
 # How a text is named in one word: its heap, its offset there, and its length. See `text` in kernels/types.cl.

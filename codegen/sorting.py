@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from strom_sqla.codegen.builder import MOST_ROWS, largest
-from strom_sqla.codegen.comparisons import codes_ascend, in_byte_order, key_of
+from strom_sqla.codegen.comparisons import codes_ascend, in_plain_order, key_of
 from strom_sqla.codegen.forms import CType, Value, boolean
 from strom_sqla.codegen.kernel import Kernel
 from strom_sqla.codegen.layout import Layout
@@ -106,9 +106,10 @@ def _parts(row: Row, key: SortKey) -> list[tuple[Value, bool]]:
     """Values that are never NULL, each with whether it descends."""
     kernel, value = row.kernel, row.value(key.expression, "sort_key")
     if value.form.is_text and not codes_ascend(value.form):
-        # The fixed kernel reads one heap.
-        kernel.use_scratch()
-        value = copied(row, in_byte_order(kernel, value), "cx")
+        value = in_plain_order(kernel, value)
+    if value.form.ctype is CType.TEXT:
+        kernel.use_scratch()  # the fixed kernel reads one heap
+        value = copied(row, value, "cx")
     parts = [(boolean(value.null), key.nulls_first)] if value.form.nullable else []
     for part in key_of(kernel, value):
         form = replace(part.form, nullable=False)

@@ -2,6 +2,7 @@
 
 from strom_sqla.execution.parameters import Verdicts
 from strom_sqla.execution.prepared import OperatorRows, PreparedPlan, Result
+from strom_sqla.execution.rankings import Ranks, Unranked
 from strom_sqla.execution.run import KernelFault, Undecided
 
-__all__ = ["KernelFault", "OperatorRows", "PreparedPlan", "Result", "Undecided", "Verdicts"]
+__all__ = ["KernelFault", "OperatorRows", "PreparedPlan", "Ranks", "Result", "Undecided", "Unranked", "Verdicts"]

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from strom_sqla.codegen import program as p
 from strom_sqla.errors import Declined
+from strom_sqla.execution.rankings import Ranks
 from strom_sqla.plan.expressions import Constant
 from strom_sqla.plan.statistics import LONGEST_TEXT
 from strom_sqla.plan.types import Datum, Interval
@@ -28,8 +29,8 @@ class ParameterLayout:
         self._literals = [(at, w) for at, w in enumerate(words) if not isinstance(w, int | p.Capacity | p.Resuming)]
         self._flags = [at for at, word in enumerate(words) if isinstance(word, p.Resuming)]
 
-    def fill(self, values: Sequence[Datum], verdicts: Verdicts) -> NDArray[np.uint64]:
-        tail = _Tail(len(self._fixed), values, verdicts)
+    def fill(self, values: Sequence[Datum], verdicts: Verdicts, ranks: Mapping[str, Ranks]) -> NDArray[np.uint64]:
+        tail = _Tail(len(self._fixed), values, verdicts, ranks)
         words = self._fixed.copy()
         for at, word in self._literals:
             words[at] = tail.word(word) & _WORD
@@ -47,13 +48,14 @@ class ParameterLayout:
 
 
 class _Tail:
-    def __init__(self, start: int, values: Sequence[Datum], verdicts: Verdicts) -> None:
+    def __init__(self, start: int, values: Sequence[Datum], verdicts: Verdicts, ranks: Mapping[str, Ranks]) -> None:
+        self._ranks = ranks
         self.bytes = bytearray()
         self._start = start
         self._values = values
         self._verdicts = verdicts
 
-    def word(self, word: p.LiteralWord | p.DictionaryCode | p.CodeSet | p.SortedList | p.Judged) -> int:
+    def word(self, word: p.LiteralWord | p.DictionaryCode | p.CodeSet | p.SortedList | p.Judged | p.Ranking) -> int:
         match word:
             case p.LiteralWord(literal, half):
                 return self._bits(self._value(literal)) >> 64 * half
@@ -65,6 +67,8 @@ class _Tail:
                 return bits if size <= 64 else self._append(bits.to_bytes(size // 8 + 1, "little"))
             case p.SortedList():
                 return self._list(self._sorted(word))
+            case p.Ranking():
+                return self._append(self._ranks[word.collation].packed)
             case p.Judged(condition, verdict):
                 judged = self._verdicts.items()
                 return self._list(sorted(row for (number, row), v in judged if number == condition and v == verdict))

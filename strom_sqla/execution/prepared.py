@@ -10,6 +10,7 @@ from strom_sqla.codegen.pipelines import generate
 from strom_sqla.codegen.program import Capacity, Unit, power_of_two
 from strom_sqla.execution.decoding import decode
 from strom_sqla.execution.parameters import ParameterLayout, Verdicts
+from strom_sqla.execution.rankings import Ranks
 from strom_sqla.execution.run import Run
 from strom_sqla.plan.catalog import Table
 from strom_sqla.plan.expressions import Call
@@ -67,6 +68,7 @@ class PreparedPlan:
             device.programs.request(launch.source, launch.libraries, optimize_kernels, program.group_size)
             for launch in program.launches
         ]
+        self.ranks = {ranking.collation: Ranks() for ranking in program.rankings}  # for the caller to replace
         self._kernels: list[Kernel] = []
         self._sizes = {capacity: capacity.initial for capacity in program.capacities}
         self._peaks: dict[Capacity, int] = dict.fromkeys(program.capacities, 0)
@@ -84,7 +86,7 @@ class PreparedPlan:
         tables = {**tables, **self._lookup_tables} if self._lookup_tables else tables
         with self._device.lock:
             run = Run(program, self._kernels, self._layout, self._device, tables, dict(self._sizes))
-            rows, text = run.execute(values, verdicts)
+            rows, text = run.execute(values, verdicts, self.ranks)
             self._learn(run.status)
             columns = decode(program.output.layout, rows, text)
         operators = (OperatorRows(o.name, run.count(o.rows_in), run.count(o.rows_out)) for o in program.operators)

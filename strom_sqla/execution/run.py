@@ -27,6 +27,7 @@ from strom_sqla.codegen.program import (
 )
 from strom_sqla.errors import Declined
 from strom_sqla.execution.parameters import ParameterLayout, Verdicts
+from strom_sqla.execution.rankings import Ranks, Unranked
 from strom_sqla.plan.catalog import Table
 from strom_sqla.plan.types import Datum
 
@@ -80,10 +81,12 @@ class Run:
         self._control: list[Buffer] = []
         self.status: list[int] = []
 
-    def execute(self, values: Sequence[Datum], verdicts: Verdicts) -> tuple[NDArray[np.uint64], bytes]:
+    def execute(
+        self, values: Sequence[Datum], verdicts: Verdicts, ranks: Mapping[str, Ranks]
+    ) -> tuple[NDArray[np.uint64], bytes]:
         """Returns the result's rows and text."""
         try:
-            return self._execute(self._layout.fill(values, verdicts))
+            return self._execute(self._layout.fill(values, verdicts, ranks))
         finally:
             self._release()
             for buffer in self._control:
@@ -108,6 +111,7 @@ class Run:
             ahead = [(buffer := self._buffer(name), min(buffer.size, _READ_AHEAD)) for name in results]
             state, *read = device.read((status, status.size), *ahead)
             self.status = state.view(np.uint64).tolist()
+            self._require_ranks()
             self._require_verdicts()
             if not self.status[FAULT_WORD] and not self.status[FULL_WORD] and not self._listed():
                 break
@@ -120,6 +124,14 @@ class Run:
             read = device.read(*((self._buffers[name], max(n, 1)) for name, n in zip(results, lengths, strict=True)))
         rows = read[0][: lengths[0]].view(np.uint64).reshape(-1, output.rows.item_bytes // 8)
         return rows, read[1][: lengths[1]].tobytes() if len(read) > 1 else b""
+
+    def _require_ranks(self) -> None:
+        """Comes first, since all else may be only the consequence of a wrong order."""
+        for ranking in self._program.rankings:
+            if used := self.status[ranking.counter]:
+                buffer = self._buffers[ranking.missing]
+                (missing,) = self._device.read((buffer, min(used, buffer.size)))
+                raise Unranked(ranking.collation, set(missing.tobytes().split(b"\0")))
 
     def _require_verdicts(self) -> None:
         """Comes before all faults, which may be only the consequence of dropping the listed rows."""

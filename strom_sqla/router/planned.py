@@ -5,13 +5,15 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import count
 
 from strom_sqla import store
 from strom_sqla.backends.session import Columns, Description, Session, Snapshot
 from strom_sqla.codegen.faults import Fault
+from strom_sqla.codegen.program import MOST_RANKED
 from strom_sqla.device import Device, OutOfMemory
 from strom_sqla.errors import Declined, Unsupported
-from strom_sqla.execution import KernelFault, PreparedPlan, Result, Verdicts
+from strom_sqla.execution import KernelFault, PreparedPlan, Ranks, Result, Unranked, Verdicts
 from strom_sqla.plan import passes
 from strom_sqla.plan.catalog import Table
 from strom_sqla.plan.expressions import Call
@@ -28,6 +30,7 @@ Versions = Mapping[Table, store.TableVersion]
 _KEPT_DESCRIPTIONS = 64
 _KEPT_VERSIONS = 4
 _KEPT_FAULTS = 64
+_RANKING_ROUNDS = 8
 _MAY_SHOW_A_LITERAL = re.compile(r"'|(?<!\w)\d")
 
 
@@ -41,18 +44,33 @@ class Compiled:
     # Likewise, what the database said of single rows, or why it cannot be asked.
     verdicts: Recent[Verdicts | str] = field(default_factory=lambda: Recent(_KEPT_FAULTS))
 
-    def run(self, device: Device, tables: Versions, values: tuple[Datum, ...], verdicts: Verdicts) -> Result:
+    refusal: str | None = None  # what a run has shown to be unsupported
+
+    def run(
+        self, session: Session, device: Device, tables: Versions, values: tuple[Datum, ...], verdicts: Verdicts
+    ) -> Result:
         if kind := self.faults.get(values):
             raise KernelFault(kind)
+        rounds = count(1)
         while True:
             try:
                 return self.prepared.run(tables, values, verdicts)
+            except Unranked as unranked:
+                self._rank(session, unranked, next(rounds))
             except KernelFault as fault:
                 self.faults.put(values, fault.kind)
                 raise
             except OutOfMemory:
                 if not store.evict(device, keep=tables.values()):
                     raise
+
+    def _rank(self, session: Session, unranked: Unranked, attempt: int) -> None:
+        ranks, collation = self.prepared.ranks, unranked.collation
+        texts = ranks[collation].texts | unranked.texts
+        if len(texts) > MOST_RANKED or attempt > _RANKING_ROUNDS:
+            self.refusal = f"It orders too many computed texts by the collation {collation}."
+            raise Declined(self.refusal) from None
+        ranks[collation] = Ranks(lookups.collate(sorted(texts), collation, session.catalog().ask))
 
 
 class Descriptions:
@@ -121,6 +139,8 @@ class Planned:
             self._compiled.put(key, compiled)
         if isinstance(compiled, tuple):
             raise Unsupported(*compiled)
+        if compiled is not None and compiled.refusal:
+            raise Unsupported(compiled.refusal)
         if compiled is None or not (waits or compiled.prepared.ready()):
             raise Unprepared("Its kernels are not built for these columns yet, and mode auto does not wait for them.")
         return compiled

@@ -96,9 +96,13 @@ def evaluate(call: Call, domain: Domain, ask: Ask) -> Answers:
             answers.failed[place] = False
     texts = sorted({value for value in answers.values if isinstance(value, bytes)})
     if texts and call.type.collation is not None:
-        order = ask(f"SELECT place FROM {_listed(texts, call.type)} ORDER BY {_VALUE}")
-        texts = [texts[place - 1] for (place,) in order]
+        texts = collate(texts, call.type.collation, ask)
     return answers._replace(in_order=texts)
+
+
+def collate(texts: Sequence[bytes], collation: str, ask: Ask) -> list[bytes]:
+    order = ask(f"SELECT place FROM {_listed(texts, replace(types.TEXT, collation=collation))} ORDER BY {_VALUE}")
+    return [texts[place - 1] for (place,) in order]
 
 
 def _query(call: Call, domain: Domain, places: range) -> str:

@@ -1,0 +1,25 @@
+"""The texts that the database has ranked for one plan, in the form of `kernels/ranks.cl`."""
+
+import struct
+from collections.abc import Sequence
+from itertools import accumulate
+
+
+class Unranked(Exception):
+    """The run met these texts, whose order under the collation it had not been given."""
+
+    def __init__(self, collation: str, texts: set[bytes]) -> None:
+        super().__init__()
+        self.collation = collation
+        self.texts = texts
+
+
+class Ranks:
+    def __init__(self, in_order: Sequence[bytes] = ()) -> None:
+        self.texts = frozenset(in_order)
+        entries = sorted((text, rank) for rank, text in enumerate(in_order))
+        starts = accumulate((len(text) for text, _ in entries), initial=8 + 16 * len(entries))
+        words = [
+            w for start, (text, rank) in zip(starts, entries, strict=False) for w in (start << 32 | len(text), rank)
+        ]
+        self.packed = struct.pack(f"<{len(words) + 1}q", len(entries), *words) + b"".join(text for text, _ in entries)
