@@ -45,7 +45,8 @@ MOST_ROWS = 2**31  # in any buffer, so that a position and a flag fit 32 bits
 
 
 class ProgramBuilder:
-    def __init__(self, target: Target, answers: Answerer) -> None:
+    def __init__(self, target: Target, answers: Answerer, intervals_compare_by_length: bool) -> None:
+        self.interval_key = "interval_length" if intervals_compare_by_length else "interval_parts_key"
         self.answers = answers
         self.target = target
         self.tuning = tuning.CURRENT

@@ -65,7 +65,8 @@ def _relation(kernel: Kernel, sign: str, left: Value, right: Value) -> str:
         return f"{a.template}_compare({left.code}, {right.code}) {sign} 0"
     if a.type.kind is Kind.INTERVAL:
         kernel.use("wide")
-        return f"int128_compare(interval_length({left.code}), interval_length({right.code})) {sign} 0"
+        key = kernel.program.interval_key
+        return f"int128_compare({key}({left.code}), {key}({right.code})) {sign} 0"
     common = common_form([a, b], NUMERIC, keep_scales=False)
     if common.is_narrow:
         left, right = (numbers.rescale(kernel, side, common.scale) for side in (left, right))
@@ -90,7 +91,7 @@ def key_of(kernel: Kernel, value: Value) -> list[Value]:
     kernel.use("wide")
     wide = Form(INT16, form.nullable, -LARGEST_DIGITS, LARGEST_DIGITS)
     if form.ctype is CType.INTERVAL:
-        return [kernel.value(wide, f"(numeric){{interval_length({code}), 0}}", null)]
+        return [kernel.value(wide, f"(numeric){{{kernel.program.interval_key}({code}), 0}}", null)]
     normal = numbers.from_numeric(kernel, wide, f"numeric_normalize({code})", null)
     sign = f"int128_compare({normal.code}.digits, int128_of(0))"
     exponent = Form(INT4, form.nullable, -2 * _EXPONENT_BIAS, 2 * _EXPONENT_BIAS)

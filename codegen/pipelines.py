@@ -20,7 +20,7 @@ from strom_sqla.plan.nodes import Node
 
 
 def generate(plan: Node, facts: Facts, target: Target, answers: Answerer) -> Program:
-    program = ProgramBuilder(target, answers)
+    program = ProgramBuilder(target, answers, facts.intervals_compare_by_length)
     stream = _Walk(program, facts).stream(plan, set(plan.outputs))
     return program.finish(row_sink.write_result(stream, plan.outputs))
 

@@ -19,3 +19,10 @@ INLINE int128 int128_of_2_pieces(kern_context *cx, ulong first, long top) {
 INLINE int128 interval_length(interval value) {
     return int128_add(int128_product(value.months * 30L + value.days, 86400000000L), int128_of(value.microseconds));
 }
+
+// Orders by months, then days, then time, once whole days and whole months have been carried up toward zero.
+INLINE int128 interval_parts_key(interval value) {
+    const long day = 86400000000L, days = value.days + value.microseconds / day;
+    const long position = (value.months + days / 30) * 60 + days % 30;
+    return int128_add(int128_product(position, 2 * day), int128_of(value.microseconds % day));
+}

@@ -13,7 +13,10 @@ from strom_sqla.plan.types import Datum
 class Facts:
     """`values` are one execution's parameters. They shape the estimates, and no proof depends on them."""
 
-    def __init__(self, statistics: Statistics, values: Sequence[Datum]) -> None:
+    def __init__(
+        self, statistics: Statistics, values: Sequence[Datum], intervals_compare_by_length: bool = True
+    ) -> None:
+        self.intervals_compare_by_length = intervals_compare_by_length
         self.statistics = statistics
         self.values = values
         self._prover = DependencyProver(statistics)

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import count
 
 from strom_sqla import store
 from strom_sqla.backends.session import Columns, Description, Session, Snapshot
@@ -46,17 +45,12 @@ class Compiled:
 
     refusal: str | None = None  # what a run has shown to be unsupported
 
-    def run(
-        self, session: Session, device: Device, tables: Versions, values: tuple[Datum, ...], verdicts: Verdicts
-    ) -> Result:
+    def run(self, device: Device, tables: Versions, values: tuple[Datum, ...], verdicts: Verdicts) -> Result:
         if kind := self.faults.get(values):
             raise KernelFault(kind)
-        rounds = count(1)
         while True:
             try:
                 return self.prepared.run(tables, values, verdicts)
-            except Unranked as unranked:
-                self._rank(session, unranked, next(rounds))
             except KernelFault as fault:
                 self.faults.put(values, fault.kind)
                 raise
@@ -64,13 +58,21 @@ class Compiled:
                 if not store.evict(device, keep=tables.values()):
                     raise
 
-    def _rank(self, session: Session, unranked: Unranked, attempt: int) -> None:
-        ranks, collation = self.prepared.ranks, unranked.collation
-        texts = ranks[collation].texts | unranked.texts
-        if len(texts) > MOST_RANKED or attempt > _RANKING_ROUNDS:
-            self.refusal = f"It orders too many computed texts by the collation {collation}."
-            raise Declined(self.refusal) from None
-        ranks[collation] = Ranks(lookups.collate(sorted(texts), collation, session.catalog().ask))
+    def run_ranked(
+        self, session: Session, device: Device, tables: Versions, values: tuple[Datum, ...], verdicts: Verdicts
+    ) -> Result:
+        """As `run`, but has the database rank the collated texts that a run meets, and then runs again."""
+        ranks = self.prepared.ranks
+        for _ in range(_RANKING_ROUNDS):
+            try:
+                return self.run(device, tables, values, verdicts)
+            except Unranked as unranked:
+                collation, texts = unranked.collation, ranks[unranked.collation].texts | unranked.texts
+            if len(texts) > MOST_RANKED:
+                break
+            ranks[collation] = Ranks(lookups.collate(sorted(texts), collation, session.catalog().ask))
+        self.refusal = f"It orders too many computed texts by the collation {collation}."
+        raise Declined(self.refusal)
 
 
 class Descriptions:
@@ -128,7 +130,8 @@ class Planned:
         if compiled is None and (waits or (is_tracked and self._was_compiled)):
             self._was_compiled = True
             try:
-                facts = Facts({table: version.profile for table, version in tables.items()}, values)
+                statistics = {table: version.profile for table, version in tables.items()}
+                facts = Facts(statistics, values, self.bound.intervals_compare_by_length)
                 plan = passes.optimize(self.plan, facts)
                 fetch_answers = partial(_fetch_answers, session, device)
                 compiled = Compiled(plan, PreparedPlan(plan, facts, device, optimize_kernels, fetch_answers))

@@ -10,7 +10,7 @@ from time import perf_counter
 from strom_sqla import store
 from strom_sqla.backends.session import Session, TransactionLost
 from strom_sqla.errors import Declined
-from strom_sqla.execution import KernelFault, Result
+from strom_sqla.execution import KernelFault, Result, Unranked
 from strom_sqla.options import Mode
 from strom_sqla.router import costs, history
 from strom_sqla.router.history import History
@@ -79,7 +79,7 @@ class Preparation:
                 raise Declined(_INTERRUPTED)
         try:
             seconds = self._time(staged, partial(staged.compiled.run, staged.device, staged.tables, staged.values, {}))
-        except KernelFault:
+        except (KernelFault, Unranked):  # Both need the database.
             with self._staged(Report(report.sql)) as (session, staged):
                 seconds = self._time(staged, partial(self._router.result, session, staged))
         self._history.prepared(seconds, report.timings["load"])

@@ -64,7 +64,7 @@ def run_with_rechecks(
         raise Declined(verdicts)
     for _ in range(_MOST_RUNS):
         try:
-            result = compiled.run(session, device, tables, values, verdicts)
+            result = compiled.run_ranked(session, device, tables, values, verdicts)
         except Undecided as undecided:
             if len(verdicts) + len(undecided.rows) > MOST_RECHECKS:
                 raise _refusal(compiled, key, _TOO_MANY) from None

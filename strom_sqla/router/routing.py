@@ -164,7 +164,7 @@ class Router:
     def result(self, session: Session, staged: Staged) -> Result:
         statement, checked, device = staged.statement, staged.checked, staged.device
         try:
-            return staged.compiled.run(session, device, staged.tables, staged.values, {})
+            return staged.compiled.run_ranked(session, device, staged.tables, staged.values, {})
         except KernelFault as fault:
             marked = rechecks.plan_rechecks(session, statement, checked.planned, staged.tables, fault)
         optimize, waits = self.options.kernel_optimize, staged.waits

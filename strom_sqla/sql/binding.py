@@ -24,6 +24,7 @@ class BoundStatement:
     plan: Node  # its outputs are the result's columns
     _recipe: Recipe
     row_conditions: tuple[RowCondition, ...]  # by Rechecked.number
+    intervals_compare_by_length: bool
 
     def fits(self, statement: Statement) -> bool:
         """Whether a statement of the same shape has this plan."""
@@ -61,7 +62,8 @@ def bind(statement: Statement, catalog: Catalog, rules: Rules, odd: OddColumns |
         if used_once := {key for key, uses in binder.uses.items() if uses == 1}:
             parameters = Parameters(statement.literals)
             plan, binder = _plan(query, statement, catalog, Operators(rules, parameters, catalog), used_once, odd)
-        return BoundStatement(plan, parameters.recipe, tuple(binder.rechecks.conditions if binder.rechecks else ()))
+        conditions = tuple(binder.rechecks.conditions if binder.rechecks else ())
+        return BoundStatement(plan, parameters.recipe, conditions, rules.intervals_compare_by_length)
     except Declined as declined:
         reasons = declined.reasons
     except RecursionError:

@@ -84,6 +84,7 @@ class Rules:
     # Comparison and order
     lists_share_type: bool  # all operands of BETWEEN and IN are compared in one type
     rows_compare_as_values: bool  # in a row value, NULL equals NULL and exceeds the rest
+    intervals_compare_by_length: bool  # as against part by part, which differs where the parts' signs do
     descending_by_default: bool
     nulls_first: tuple[bool, bool]  # by default, in ascending and in descending order
 

@@ -208,6 +208,7 @@ def _rules(version: tuple[int, int], values: tuple[str | None, ...]) -> Rules:
         numbers_are_conditions=True,
         lists_share_type=True,
         rows_compare_as_values=True,
+        intervals_compare_by_length=not is_old,
         descending_by_default=settings.get("default_order", "asc").lower().startswith("desc"),
         nulls_first=_NULLS_FIRST.get(null_order, (False, False)),
     )

@@ -143,6 +143,7 @@ def _rules(version: tuple[int, int], values: tuple[str | None, ...], default_col
         numbers_are_conditions=False,
         lists_share_type=False,
         rows_compare_as_values=False,
+        intervals_compare_by_length=True,
         descending_by_default=False,
         nulls_first=(False, True),
     )
