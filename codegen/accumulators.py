@@ -54,7 +54,7 @@ class Accumulators:
     def __init__(self, kernel: Kernel, most_rows: int, may_be_empty: bool) -> None:
         self.terms: list[Term] = []
         self._kernel = kernel
-        self._most_rows = min(most_rows, 2**62)
+        self._most_rows = min(max(most_rows, 1), 2**62)  # so that a sum's bounds hold each of its terms
         self._may_be_empty = may_be_empty
 
     def word(self, merge: Merge, code: str | None) -> int:

@@ -114,7 +114,7 @@ class AcceleratedDialect(DefaultDialect):
         connection, given = context.root_connection, context.execution_options
         options = self.router.options
         reasons = self.dispatcher.bypassing.get(statement)
-        is_usual = not given or PREFIX not in " ".join(given).lower()
+        is_usual = not given or PREFIX not in " ".join(map(str, given)).lower()
         if reasons and is_usual and options.mode is Mode.AUTO and options.accelerate:
             report = Report(statement, "database", [*reasons])
             self.router.reports.append(report)
