@@ -30,9 +30,16 @@ class _Walk:
         self._program = program
         self._facts = facts
         self._shared: dict[int, tuple[Relation, tuple[Column, ...]]] = {}
+        self._path: list[tuple[Node, int]] = []  # the open nodes, each with the number of operators before it
 
     def stream(self, node: Node, wanted: Collection[Column], keep: int | None = None) -> Stream:
         """The node's rows, with at least the `wanted` columns. Only the first `keep` rows of an order will be read."""
+        self._path.append((node, len(self._program.operators)))
+        stream = self._stream(node, wanted, keep)
+        self._path.pop()
+        return stream
+
+    def _stream(self, node: Node, wanted: Collection[Column], keep: int | None) -> Stream:
         program, facts = self._program, self._facts
         match node:
             case nodes.Scan():
@@ -94,5 +101,6 @@ class _Walk:
 
     def _report(self, name: str, below: Stream, stream: Stream) -> Stream:
         assert below.count is not None and stream.count is not None
-        self._program.operators.append(OperatorCounts(name, below.count, stream.count))
+        operators, (node, first) = self._program.operators, self._path[-1]
+        operators.append(OperatorCounts(name, below.count, stream.count, node, len(operators) - first))
         return stream

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from strom_sqla.plan.catalog import Table
 from strom_sqla.plan.expressions import Constant, Parameter
+from strom_sqla.plan.nodes import Node
 from strom_sqla.plan.statistics import Dictionary, Part
 
 if TYPE_CHECKING:
@@ -148,6 +149,8 @@ class OperatorCounts:
     name: str
     rows_in: Count
     rows_out: Count
+    node: Node
+    beneath: int  # how many of the operators before it feed it, directly or not
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,9 +1,10 @@
 """Runs analytic SQLAlchemy queries on DuckDB and PostgreSQL as generated OpenCL kernels."""
 
-from strom_sqla.adapters import registration
+from strom_sqla.adapters import events, registration  # noqa: F401 (importing `events` defines the event)
 from strom_sqla.adapters.calls import (
     cache_info,
     clear_cache,
+    counters,
     device_info,
     explain,
     last_report,
@@ -22,6 +23,7 @@ __all__ = [
     "Report",
     "cache_info",
     "clear_cache",
+    "counters",
     "device_info",
     "explain",
     "last_report",

@@ -140,7 +140,7 @@ def _seconds(value: object) -> float:
 
 def _folder(value: Any) -> str:
     path = os.path.abspath(os.path.expanduser(os.fsdecode(value)))
-    if os.path.exists(path) and not os.path.isdir(path):
+    if "\0" in path or (os.path.exists(path) and not os.path.isdir(path)):
         raise ValueError
     return path
 

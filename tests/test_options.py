@@ -53,7 +53,7 @@ def test_spellings_of_a_value(name, spellings, value):
         ("strom_devices", [[], ",", [None]], "indexes"),
         ("strom_device_types", ["tpu", 0], "'gpu'"),
         ("strom_max_staleness", [-1, "soon", True, float("nan"), "5ms"], "seconds"),
-        ("strom_cache_dir", [3, __file__], "folder"),
+        ("strom_cache_dir", [3, __file__, "a\0b", b"a\0b"], "folder"),
     ],
 )
 def test_a_wrong_value_names_the_option_and_what_it_takes(name, values, takes):

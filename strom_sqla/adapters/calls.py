@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
     from strom_sqla.adapters.dialect import AcceleratedDialect
     from strom_sqla.device import DeviceInfo, ProgramInfo
+    from strom_sqla.router.explanation import Explanation
     from strom_sqla.router.link import Request
     from strom_sqla.store import ResidentColumn
 
@@ -34,9 +35,14 @@ def reports(engine: Engine | Connection | AsyncEngine | AsyncConnection) -> list
     return list(_report_log(engine))
 
 
+def counters(engine: Engine | Connection | AsyncEngine | AsyncConnection) -> dict[str, float]:
+    """How many of the engine's statements have taken each route, and their seconds."""
+    return _dialect(engine).router.reports.counters()
+
+
 def explain(
     connection: Engine | Connection, statement: str | Executable, parameters: Any = None, analyze: bool = False
-) -> str:
+) -> Explanation:
     """The statement's route and its reasons, its plan and its kernels. `analyze` runs them, for rows and times."""
     from strom_sqla.router import explanation
 

@@ -11,6 +11,7 @@ from sqlalchemy.engine.default import DefaultDialect
 
 from strom_sqla.adapters.cursor import ResultCursor, TimedCursor
 from strom_sqla.adapters.drivers import DriverLink, link_class
+from strom_sqla.adapters.events import Listeners
 from strom_sqla.options import PREFIX, Mode, check_execution_options, is_option, read_option, read_options
 from strom_sqla.router.dispatch import Dispatcher
 from strom_sqla.router.link import Request, Rows
@@ -38,6 +39,7 @@ class AcceleratedDialect(DefaultDialect):
         super().__init__(*args, **kwargs)
         self.router = Router(read_options(keywords, {}))
         self.dispatcher = Dispatcher(self.router)
+        self.listeners = Listeners()
         self._keywords = keywords
         self._link_class = link_class(self.driver, self.is_async)
         self._reports: WeakKeyDictionary[Connection, ReportLog] = WeakKeyDictionary()
@@ -99,6 +101,13 @@ class AcceleratedDialect(DefaultDialect):
         log = self._reports.get(connection)
         return self._reports.setdefault(connection, ReportLog()) if log is None else log
 
+    def record(self, connection: Connection, report: Report) -> None:
+        """Takes a finished report."""
+        self.router.reports.append(report)
+        self.reports_of(connection).append(report)
+        if listeners := self.listeners.dispatch.strom_report:
+            listeners(connection, report)
+
     def _route(
         self,
         cursor: Any,
@@ -117,9 +126,10 @@ class AcceleratedDialect(DefaultDialect):
         is_usual = not given or PREFIX not in " ".join(map(str, given)).lower()
         if reasons and is_usual and options.mode is Mode.AUTO and options.accelerate:
             report = Report(statement, "database", [*reasons])
-            self.router.reports.append(report)
-            self.reports_of(connection).append(report)
-            self.dispatcher.bypass(report, in_database)
+            try:
+                self.dispatcher.bypass(report, in_database)
+            finally:
+                self.record(connection, report)
             return
         accelerate, mode, verify, staleness = options.accelerate, options.mode, options.verify, options.max_staleness
         if given:
@@ -149,8 +159,7 @@ class AcceleratedDialect(DefaultDialect):
         try:
             outcome = self.dispatcher.execute(request, report, in_database)
         finally:
-            self.router.reports.append(report)
-            self.reports_of(connection).append(report)
+            self.record(connection, report)
         if isinstance(outcome, Rows):
             context.cursor = ResultCursor(outcome, cursor, in_database)
         elif outcome:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from strom_sqla.codegen.pipelines import generate
-from strom_sqla.codegen.program import Capacity, Unit, power_of_two
+from strom_sqla.codegen.program import Capacity, OperatorCounts, Unit, power_of_two
 from strom_sqla.execution.decoding import decode
 from strom_sqla.execution.parameters import ParameterLayout, Verdicts
 from strom_sqla.execution.rankings import Ranks
@@ -33,6 +33,7 @@ class OperatorRows:
     name: str
     rows_in: int
     rows_out: int
+    beneath: int = 0  # how many of the operators before it feed it, directly or not
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +78,10 @@ class PreparedPlan:
     def sources(self) -> tuple[str, ...]:
         return tuple(launch.source for launch in self._program.launches if launch.source)
 
+    @property
+    def operators(self) -> tuple[OperatorCounts, ...]:
+        return self._program.operators
+
     def ready(self) -> bool:
         return bool(self._kernels) or all(build.done() for build in self._builds)
 
@@ -89,7 +94,8 @@ class PreparedPlan:
             rows, text = run.execute(values, verdicts, self.ranks)
             self._learn(run.status)
             columns = decode(program.output.layout, rows, text)
-        operators = (OperatorRows(o.name, run.count(o.rows_in), run.count(o.rows_out)) for o in program.operators)
+        count = run.count
+        operators = (OperatorRows(o.name, count(o.rows_in), count(o.rows_out), o.beneath) for o in program.operators)
         return Result(columns, len(rows), tuple(operators))
 
     def _learn(self, status: Sequence[int]) -> None:

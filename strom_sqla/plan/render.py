@@ -1,6 +1,6 @@
 """Prints a plan as a tree for people."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from strom_sqla.plan import expressions as ex
 from strom_sqla.plan import nodes
@@ -10,14 +10,19 @@ from strom_sqla.plan.types import Kind
 _LONGEST_LIST = 8
 
 
-def render(plan: nodes.Node) -> str:
-    """One line for each node, above its inputs. A join's probe side comes first. Columns read `name#id`."""
-    return "\n".join(_lines(plan, "", "", set()))
+def render(plan: nodes.Node, notes: Mapping[int, str] | None = None) -> str:
+    """One line for each node, above its inputs. A join's probe side comes first. Columns read `name#id`.
+
+    `notes`, by each node's `id`, stand in a column before the tree.
+    """
+    lines = [(notes.get(id(node), "") if notes else "", line) for node, line in _lines(plan, "", "", set())]
+    width = max(len(note) for note, _ in lines)
+    return "\n".join(f"{note:>{width}}  {line}" if width else line for note, line in lines)
 
 
-def _lines(node: nodes.Node, first: str, rest: str, shown: set[int]) -> Iterator[str]:
+def _lines(node: nodes.Node, first: str, rest: str, shown: set[int]) -> Iterator[tuple[nodes.Node, str]]:
     # Names are the user's text, and must not steer a terminal.
-    yield first + "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in _heading(node).rstrip())
+    yield node, first + "".join(c if c.isprintable() else ascii(c)[1:-1] for c in _heading(node).rstrip())
     if isinstance(node, nodes.Shared):
         if node.key in shown:
             return

@@ -1,6 +1,9 @@
 """Shows how a statement would run."""
 
+from collections.abc import Sequence
 from functools import partial
+from time import perf_counter
+from typing import Self
 
 from strom_sqla.backends.session import TransactionLost
 from strom_sqla.errors import Declined
@@ -8,28 +11,45 @@ from strom_sqla.options import Mode
 from strom_sqla.plan.render import render
 from strom_sqla.router.dispatch import Dispatcher
 from strom_sqla.router.link import Request
+from strom_sqla.router.planned import Compiled
 from strom_sqla.router.preparation import require_bulk
-from strom_sqla.router.report import Report, printable
+from strom_sqla.router.presentation import Section, as_html, as_text, row_counts
+from strom_sqla.router.report import Report
 
 
-def explain(dispatcher: Dispatcher, request: Request, analyze: bool) -> str:
+class Explanation(str):
+    """Text that shows as itself at a prompt, and as HTML in a notebook."""
+
+    report: Report
+    sections: Sequence[Section]
+
+    @classmethod
+    def of(cls, report: Report, sections: Sequence[Section]) -> Self:
+        explanation = cls(as_text(report, sections))
+        explanation.report, explanation.sections = report, sections
+        return explanation
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        return as_html(self.report, self.sections)
+
+
+def explain(dispatcher: Dispatcher, request: Request, analyze: bool) -> Explanation:
     """The route with its reasons, the plan and the kernels' source. Loads the columns, whose statistics shape both."""
-    router, report = dispatcher.router, Report(request.sql)
+    router, report, started = dispatcher.router, Report(request.sql), perf_counter()
     objections = () if request.waits else dispatcher.foresee(request)
     request = request._replace(waits=True)
-    sections: list[str] = []
+    staged = None
     try:
         statement, shape = router.admit(request)
         session = request.link.session()
         gate = partial(require_bulk, session, request) if request.mode is Mode.AUTO else None
         with session.statement():
             staged = router.stage(session, statement, shape, request, report, gate)
-            sections.append(render(staged.compiled.plan))
             if staged.finishing:
-                sections.insert(0, f"The database finishes with: {staged.finishing.text()}")
                 report.reasons = list(staged.finishing.variant.reasons)
-            sources = staged.compiled.prepared.sources
-            sections += [f"// Kernel {n} of {len(sources)}\n{source.strip()}" for n, source in enumerate(sources, 1)]
             if analyze:
                 router.run(session, staged, report)
             report.route, report.device = "split" if staged.finishing else "device", staged.device.name
@@ -39,6 +59,25 @@ def explain(dispatcher: Dispatcher, request: Request, analyze: bool) -> str:
         report.reasons = list(declined.reasons)
     except TransactionLost as lost:
         raise lost.error from None
-    if not analyze:
-        report.timings.clear()
-    return "\n\n".join([str(report), *map(printable, sections)])
+    report.timings = report.timings | {"total": perf_counter() - started} if analyze else {}
+    sections = []
+    if staged:
+        if staged.finishing:
+            sections.append(Section("The database finishes with", staged.finishing.text()))
+        sections += [_plan(staged.compiled, report), *_kernels(staged.compiled)]
+    return Explanation.of(report, sections)
+
+
+def _plan(compiled: Compiled, report: Report) -> Section:
+    """Moves the report's row counts into the tree, unless they are those of another plan, one with rechecks."""
+    notes = {}
+    planned = compiled.prepared.operators
+    if [operator.name for operator in planned] == [operator.name for operator in report.operators]:
+        notes = {id(each.node): row_counts(counted) for each, counted in zip(planned, report.operators, strict=True)}
+        report.operators = ()
+    return Section("Plan", render(compiled.plan, notes))
+
+
+def _kernels(compiled: Compiled) -> list[Section]:
+    sources = compiled.prepared.sources
+    return [Section(f"Kernel {n} of {len(sources)}", text.strip(), is_detail=True) for n, text in enumerate(sources, 1)]

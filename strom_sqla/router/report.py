@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections import deque
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
     from strom_sqla.execution import OperatorRows
 
 KEPT_REPORTS = 1000
-_SHOWN_CHARACTERS = 200
 
 
 @dataclass(slots=True)
@@ -23,20 +22,27 @@ class Report:
     device: str | None = None  # the name of the device that ran it
     age: float = 0.0  # seconds, at most, since the columns were current. Only strom_max_staleness allows any.
     timings: dict[str, float] = field(default_factory=dict)  # seconds, by stage, and their "total"
-    operators: tuple[OperatorRows, ...] = ()
+    operators: tuple[OperatorRows, ...] = ()  # each after those that feed it
+
+    @property
+    def advice(self) -> list[str]:
+        """What the user could change, for each of the reasons."""
+        from strom_sqla.router.advice import advice_for
+
+        return [advice_for(reason) for reason in self.reasons]
 
     def __str__(self) -> str:
-        sql = " ".join(self.sql.split())
-        times = ", ".join(f"{stage} {seconds * 1000:.2f} ms" for stage, seconds in self.timings.items())
-        lines = [
-            sql if len(sql) <= _SHOWN_CHARACTERS else sql[:_SHOWN_CHARACTERS] + " ...",
-            f"route: {self.route}" + (f" ({self.device})" if self.device else ""),
-            *(f"  - {reason}" for reason in self.reasons),
-            *([f"age: {self.age:.2f} s"] if self.age else []),
-            *([f"time: {times}"] if times else []),
-            *(f"  {operator.name}: {operator.rows_in:,} -> {operator.rows_out:,} rows" for operator in self.operators),
-        ]
-        return printable("\n".join(lines))
+        from strom_sqla.router.presentation import as_text
+
+        return as_text(self)
+
+    def _repr_html_(self) -> str:
+        from strom_sqla.router.presentation import as_html
+
+        return as_html(self)
+
+    def _repr_pretty_(self, printer: Any, _cycle: bool) -> None:
+        printer.text(str(self))
 
 
 def printable(text: str) -> str:

@@ -17,9 +17,10 @@ from strom_sqla.plan.nodes import Aggregate, Window, descendants
 from strom_sqla.plan.types import Datum
 from strom_sqla.router import rechecks, staleness, statements
 from strom_sqla.router.devices import ChosenDevice
+from strom_sqla.router.journal import Journal
 from strom_sqla.router.link import Request, Rows, Unprepared
 from strom_sqla.router.planned import Compiled, Versions, versions
-from strom_sqla.router.report import Report, ReportLog
+from strom_sqla.router.report import Report
 from strom_sqla.router.splitting import Finishing, Splitter
 from strom_sqla.router.verification import Answer, difference
 
@@ -48,7 +49,7 @@ class _Exempt(Declined):
 class Router:
     def __init__(self, options: Options) -> None:
         self.options = options
-        self.reports = ReportLog()
+        self.reports = Journal()
         self.device = ChosenDevice(options)
         self.stale = staleness.StaleColumns()
         self.databases: set[Hashable] = set()  # those that it has loaded columns from

@@ -246,7 +246,7 @@ def test_strict_verify_and_explain(shop):
     report = strom_sqla.last_report(engine)
     assert report.route == "split" and {"run", "finish", "verify"} <= set(report.timings)
     explanation = strom_sqla.explain(engine, LABELS.format(0))
-    assert "route: split" in explanation and "finishes with: SELECT label(" in explanation and "Kernel 1" in explanation
+    assert "route: split" in explanation and "with:\nSELECT label(" in explanation and "Kernel 1" in explanation
 
 
 def test_verify_finds_a_wrong_part_but_does_not_blame_chance(shop, monkeypatch):
