@@ -31,6 +31,10 @@ class Driver(Protocol):
     def version(self) -> int: ...
 
     @property
+    def process(self) -> int:
+        """The id of the server's process, as told at connecting. A pooler makes one up."""
+
+    @property
     def status(self) -> Status: ...
 
     @property

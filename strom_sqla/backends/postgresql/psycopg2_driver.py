@@ -34,6 +34,7 @@ class Psycopg2Driver:
         info = connection.info
         self.address: Hashable = info.host, info.port, info.dbname
         self.version: int = info.server_version
+        self.process: int = info.backend_pid
 
     @property
     def status(self) -> Status:

@@ -26,6 +26,7 @@ class Psycopg3Driver:
         info = connection.info
         self.address: Hashable = info.host, info.port, info.dbname
         self.version = info.server_version
+        self.process = info.backend_pid
 
     @property
     def status(self) -> Status:
