@@ -11,7 +11,7 @@ The way of a statement that may go to the device:
             description = session.describe(sql, parameters)
             snapshot = session.check(catalog.assumptions(), sql, parameters)
         tables = store.load(session, snapshot, device, columns)
-        rows = session.rows(description, result.columns)
+        rows = session.rows(description, result.columns())
 
 `sql` and `parameters` are always what the driver's `execute` would have been given. Any method may raise `Declined`,
 and does so when the database refuses one of its statements. The caller's transaction is then as it was before, so

@@ -1,92 +1,158 @@
-"""Turns the words of a result into Python values, a column at a time."""
+"""Turns the words of a result into Python values, a column at a time.
+
+All that depends only on the layout is settled once for a plan, and no loop over rows runs in the interpreter where
+numpy or `map` can run it.
+"""
 
 from __future__ import annotations
 
 import decimal
 import uuid
-from datetime import UTC
-from typing import Any
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from functools import partial
+from itertools import repeat
+from typing import Any, TypeAlias, cast
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
 from strom_sqla.codegen.forms import CType, Form
-from strom_sqla.codegen.layout import Layout, bias
+from strom_sqla.codegen.layout import Field, bias
 from strom_sqla.codegen.program import TEXT_LENGTH_BITS
+from strom_sqla.plan.statistics import Dictionary
 from strom_sqla.plan.types import Interval, Kind
 
+Words: TypeAlias = NDArray[np.uint64]
+Integers: TypeAlias = NDArray[np.int64]
+# Given all the fields, each a row of the array, and the text. Gives the values of one column.
+Reader: TypeAlias = Callable[[Integers, memoryview], list[Any]]
+
 _EXACT = decimal.Context(prec=decimal.MAX_PREC)
-Words = NDArray[np.uint64]
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_FEW_ROWS = 24  # Up to about here, a step for each row costs less than one more call of numpy.
+_ENTRIES_PER_ROW = 16  # A dictionary with more is not decoded whole.
+_BYTES_PER_ROW = 512  # Likewise for the text of a result.
+_decoded: WeakKeyDictionary[Dictionary, dict[tuple[Kind, int], NDArray[np.object_]]] = WeakKeyDictionary()
 
 
-def decode(layout: Layout, rows: Words, text: bytes) -> list[list[object]]:
-    columns = []
-    for form, fields in zip(layout.forms, layout.fields, strict=True):
-        parts = [rows[:, field.word] >> np.uint64(field.shift) & np.uint64(field.mask) for (field,) in fields]
-        nulls = parts.pop(0) if form.nullable else None
-        if nulls is None or not nulls.any():
-            columns.append(_values(form, parts, text))
-        else:
-            present = iter(_values(form, [part[nulls == 0] for part in parts], text))
-            columns.append([None if null else next(present) for null in nulls.tolist()])
-    return columns
+class Decoder:
+    """For some or all of a layout's values."""
+
+    def __init__(self, forms: Sequence[Form], parts: Sequence[Sequence[tuple[Field, ...]]]) -> None:
+        fields: list[tuple[int, int, int, int]] = []
+        self._readers: list[Reader] = []
+        for form, its_parts in zip(forms, parts, strict=True):
+            at = len(fields)
+            read = _reader(form, 0 if form.nullable else at)
+            self._readers.append(partial(_or_null, at, len(its_parts), read) if form.nullable else read)
+            for number, (field,) in enumerate(its_parts):
+                fields.append((field.word, field.shift, field.mask, first_bias(form) * (number == form.nullable)))
+        words, self._shifts, self._masks, self._biases = np.array(fields, np.uint64).reshape(-1, 4).T[:, :, None].copy()
+        self._words = words[:, 0].astype(np.intp)
+
+    def columns(self, rows: Words, text: memoryview) -> list[list[Any]]:
+        fields = rows.T.take(self._words, 0)
+        fields >>= self._shifts
+        fields &= self._masks
+        fields -= self._biases
+        signed = fields.view(np.int64)
+        return [read(signed, text) for read in self._readers]
 
 
-def _values(form: Form, parts: list[Words], text: bytes) -> list[Any]:
-    first = parts[0]
-    match form.ctype:
-        case CType.FLOAT:
-            return list(first.astype(np.uint32).view(np.float32).tolist())
-        case CType.DOUBLE:
-            return list(first.view(np.float64).tolist())
-        case CType.INTERVAL:
-            months, days = (part.astype(np.uint32).view(np.int32).tolist() for part in parts[:2])
-            return list(map(Interval, months, days, parts[2].view(np.int64).tolist()))
-        case CType.TEXT:
-            places = (divmod(reference, 2**TEXT_LENGTH_BITS) for reference in first.tolist())
-            return _texts(form, [text[start : start + length] for start, length in places])
-        case CType.NUMERIC:
-            numbers = [(high << 64 | low) - 2**127 for high, low in zip(first.tolist(), parts[1].tolist(), strict=True)]
-            if form.varying:
-                return [_EXACT.scaleb(n, -scale) for n, scale in zip(numbers, parts[2].tolist(), strict=True)]
-            return _numbers(form, numbers)
-    return _integers(form, (first - np.uint64(bias(form))).view(np.int64))
+def first_bias(form: Form) -> int:
+    """What the layout adds to a value's first field."""
+    return bias(form) if form.is_narrow else 2**63 if form.ctype is CType.NUMERIC else 0
 
 
-def _integers(form: Form, integers: NDArray[np.int64]) -> list[Any]:
+def padded_length(form: Form) -> int:
+    return (form.type.length or 0) if form.type.padded else 0
+
+
+def _or_null(at: int, count: int, read: Reader, fields: Integers, text: memoryview) -> list[Any]:
+    nulls, parts = fields[at], fields[at + 1 : at + count]
+    if not np.count_nonzero(nulls):
+        return read(parts, text)
+    present = iter(read(parts.compress(nulls == 0, 1), text))
+    return [None if null else next(present) for null in nulls.tolist()]
+
+
+def _reader(form: Form, at: int) -> Reader:
+    def viewed(dtype: str) -> Reader:
+        known = np.dtype(dtype)
+        return lambda fields, _: fields[at].view(known).tolist()
+
     if form.coding is not None:
-        codes = integers.tolist()
-        used = list(set(codes))
-        texts = dict(zip(used, _texts(form, [form.coding.dictionary.values[code] for code in used]), strict=True))
-        return [texts[code] for code in codes]
+        dictionary = form.coding.dictionary
+        return lambda fields, _: _coded_texts(form, dictionary, fields[at])
     match form.type.kind:
+        case Kind.TEXT | Kind.BYTES:
+            return lambda fields, text: _referenced_texts(form, fields[at], text)
         case Kind.BOOL:
-            return list(integers.astype(bool).tolist())
+            return lambda fields, _: fields[at].astype(bool).tolist()
+        case Kind.FLOAT if form.type.bits == 32:
+            return lambda fields, _: fields[at].astype(np.uint32).view(np.float32).tolist()
+        case Kind.FLOAT:
+            return viewed("float64")
         case Kind.DATE:
-            return list(integers.view("datetime64[D]").tolist())
+            return viewed("datetime64[D]")
         case Kind.TIMESTAMP:
-            return list(integers.view("datetime64[us]").tolist())
+            return viewed("datetime64[us]")
         case Kind.TIMESTAMPTZ:
-            return [moment.replace(tzinfo=UTC) for moment in integers.view("datetime64[us]").tolist()]
+            return _mapped(_EPOCH.__add__, viewed("timedelta64[us]"))
         case Kind.TIME:
-            return [moment.time() for moment in integers.view("datetime64[us]").tolist()]
+            return _mapped(datetime.time, viewed("datetime64[us]"))
+        case Kind.INTERVAL:
+            return lambda fields, _: list(
+                map(Interval, *fields[at : at + 2].astype(np.int32).tolist(), fields[at + 2].tolist())
+            )
+    integers: Reader = (lambda fields, _: fields[at].tolist()) if form.is_narrow else partial(_wide_integers, at)
+    match form.type.kind:
+        case Kind.NUMERIC if form.varying:
+            return lambda fields, text: list(map(_EXACT.scaleb, integers(fields, text), (-fields[at + 2]).tolist()))
+        case Kind.NUMERIC:
+            unit = _EXACT.scaleb(1, -form.scale)
+            return lambda fields, text: list(map(_EXACT.multiply, integers(fields, text), repeat(unit)))
         case Kind.ENUM:
-            return [form.type.labels[position] for position in integers.tolist()]
-    return _numbers(form, integers.tolist())
+            return _mapped(form.type.labels.__getitem__, integers)
+        case Kind.UUID:
+            return _mapped(lambda number: uuid.UUID(int=number + 2**127), integers)
+    return integers
 
 
-def _numbers(form: Form, numbers: list[int]) -> list[Any]:
-    if form.type.kind is Kind.NUMERIC:
-        exponent = decimal.Decimal(-form.scale)
-        return [_EXACT.scaleb(number, exponent) for number in numbers]
-    if form.type.kind is Kind.UUID:
-        return [uuid.UUID(int=number + 2**127) for number in numbers]
-    return numbers
+def _mapped(convert: Callable[[Any], Any], read: Reader) -> Reader:
+    return lambda fields, text: list(map(convert, read(fields, text)))
 
 
-def _texts(form: Form, values: list[bytes]) -> list[Any]:
+def _wide_integers(at: int, fields: Integers, _: memoryview) -> list[Any]:
+    """Sums are wide because they might be, and seldom are."""
+    highs, lows = fields[at], fields[at + 1]
+    if len(lows) > _FEW_ROWS and np.array_equal(highs, lows >> 63):
+        return cast("list[Any]", lows.tolist())
+    return [high << 64 | low & 0xFFFF_FFFF_FFFF_FFFF for high, low in zip(highs.tolist(), lows.tolist(), strict=True)]
+
+
+def _coded_texts(form: Form, dictionary: Dictionary, codes: Integers) -> list[Any]:
+    by_type, key = _decoded.setdefault(dictionary, {}), (form.type.kind, padded_length(form))
+    if (texts := by_type.get(key)) is None:
+        if len(dictionary.values) > len(codes) * _ENTRIES_PER_ROW:
+            return _texts(form, [dictionary.values[code] for code in codes.tolist()])
+        texts = by_type[key] = np.fromiter(_texts(form, dictionary.values), object, len(dictionary.values))
+    return cast("list[Any]", texts.take(codes).tolist())
+
+
+def _referenced_texts(form: Form, references: Integers, text: memoryview) -> list[Any]:
+    starts = references >> TEXT_LENGTH_BITS
+    places = zip(starts.tolist(), (starts + (references & 2**TEXT_LENGTH_BITS - 1)).tolist(), strict=True)
+    is_plain = form.type.kind is Kind.TEXT and not form.type.padded
+    if is_plain and len(text) <= len(references) * _BYTES_PER_ROW and (whole := str(text, "latin-1")).isascii():
+        return [whole[start:end] for start, end in places]
+    return _texts(form, [text[start:end].tobytes() for start, end in places])
+
+
+def _texts(form: Form, values: Sequence[bytes]) -> list[Any]:
     if form.type.kind is Kind.BYTES:
-        return values
-    if form.type.padded and form.type.length:
-        return [value.decode().ljust(form.type.length) for value in values]
-    return [value.decode() for value in values]
+        return list(values)
+    texts = map(bytes.decode, values)
+    return list(map(str.ljust, texts, repeat(length)) if (length := padded_length(form)) else texts)

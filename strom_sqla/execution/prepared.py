@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from strom_sqla.codegen.pipelines import generate
 from strom_sqla.codegen.program import Capacity, OperatorCounts, Unit, power_of_two
-from strom_sqla.execution.decoding import decode
+from strom_sqla.execution.decoding import Decoder
 from strom_sqla.execution.parameters import ParameterLayout, Verdicts
 from strom_sqla.execution.rankings import Ranks
+from strom_sqla.execution.result import OperatorRows, Result
 from strom_sqla.execution.run import Run
 from strom_sqla.plan.catalog import Table
 from strom_sqla.plan.expressions import Call
@@ -26,21 +26,6 @@ if TYPE_CHECKING:
 # How much more room the next run gets than any so far has used.
 _HEADROOM = {Unit.ROWS: 1.25, Unit.SLOTS: 2.0, Unit.BYTES: 1.25}
 _LEAST_SIZE = 256
-
-
-@dataclass(frozen=True, slots=True)
-class OperatorRows:
-    name: str
-    rows_in: int
-    rows_out: int
-    beneath: int = 0  # how many of the operators before it feed it, directly or not
-
-
-@dataclass(frozen=True, slots=True)
-class Result:
-    columns: list[list[object]]
-    row_count: int
-    operators: tuple[OperatorRows, ...]
 
 
 class PreparedPlan:
@@ -65,6 +50,7 @@ class PreparedPlan:
 
         self._program = program = generate(plan, facts, device.traits, answers)
         self._layout = ParameterLayout(program.words)
+        self._decoder = Decoder(program.output.layout.forms, program.output.layout.fields)
         self._builds = [
             device.programs.request(launch.source, launch.libraries, optimize_kernels, program.group_size)
             for launch in program.launches
@@ -93,10 +79,9 @@ class PreparedPlan:
             run = Run(program, self._kernels, self._layout, self._device, tables, dict(self._sizes))
             rows, text = run.execute(values, verdicts, self.ranks)
             self._learn(run.status)
-            columns = decode(program.output.layout, rows, text)
         count = run.count
         operators = (OperatorRows(o.name, count(o.rows_in), count(o.rows_out), o.beneath) for o in program.operators)
-        return Result(columns, len(rows), tuple(operators))
+        return Result(program.output.layout, self._decoder, rows, memoryview(text), tuple(operators))
 
     def _learn(self, status: Sequence[int]) -> None:
         for capacity, peak in self._peaks.items():

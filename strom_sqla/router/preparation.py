@@ -135,7 +135,7 @@ def time_trial(run: Callable[[], Result], database_seconds: float | None) -> flo
     times: list[float] = []
     while len(times) < _TRIALS:
         started = perf_counter()
-        run()
+        run().columns()
         times.append(perf_counter() - started)
         if len(times) > 1 and database_seconds and min(times) > database_seconds * _HOPELESS:
             break

@@ -157,7 +157,7 @@ class Router:
         result = self.result(session, staged)
         ran_at = perf_counter()
         description = staged.checked.description
-        values = session.rows(description, result.columns)
+        values = session.rows(description, result.columns())
         report.timings.update(run=ran_at - started, rows=perf_counter() - ran_at)
         report.route, report.device, report.operators = "device", staged.device.name, result.operators
         return Rows(description.cursor_description, values, session.rowcount(len(values)))

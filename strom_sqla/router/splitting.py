@@ -68,7 +68,7 @@ class Finishing(NamedTuple):
         try:
             result = self.small_result(tables, on_device)
             ran_at = time.monotonic()
-            text, parameters = self.over(session, self.split.outer, result.columns)
+            text, parameters = self.over(session, self.split.outer, result.columns())
             whole = self.request.sql, self.request.parameters
             rows = session.finish(text, parameters, self.description, whole, self.split.calls_users_code)
         except Declined as declined:

@@ -6,7 +6,7 @@ import pytest
 from sqlalchemy import exc, text
 
 from strom_sqla import MismatchError, NotAcceleratedError, last_report, router
-from strom_sqla.execution import PreparedPlan
+from strom_sqla.execution import PreparedPlan, Result
 from tests.database import Failure, assert_declined, assert_same, compare
 from tests.sales import TOTALS, UNSUPPORTED, create_sales
 
@@ -98,13 +98,13 @@ def test_verify_accepts_the_devices_answer(shop):
 
 @pytest.mark.parametrize("damage", [list.reverse, lambda column: column.__setitem__(0, None)], ids=["order", "value"])
 def test_verify_catches_a_wrong_answer(shop, monkeypatch, damage):
-    def run_wrongly(*arguments, run=PreparedPlan.run):
-        result = run(*arguments)
-        for column in result.columns:
+    def decode_wrongly(result, decode=Result.columns):
+        columns = decode(result)
+        for column in columns:
             damage(column)
-        return result
+        return columns
 
-    monkeypatch.setattr(PreparedPlan, "run", run_wrongly)
+    monkeypatch.setattr(Result, "columns", decode_wrongly)
     monkeypatch.setattr(router, "RAISE_INTERNAL_ERRORS", False)
     with shop.engine.connect() as connection, pytest.raises(MismatchError, match="Row 1 is"):
         connection.execute(text(TOTALS + " ORDER BY region").execution_options(strom_verify=True))
