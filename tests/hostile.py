@@ -1,5 +1,6 @@
 """Settings that push small data down the paths that otherwise only large or unlucky data takes."""
 
+from strom_sqla.backends.postgresql import loaders
 from strom_sqla.codegen import tuning
 from strom_sqla.store import chunks
 
@@ -19,3 +20,4 @@ def apply(patch):
     """Puts all of them in force, until the MonkeyPatch is undone."""
     patch.setattr(tuning, "CURRENT", HOSTILE)
     patch.setattr(chunks, "CHUNK_ROWS", 97)
+    patch.setattr(loaders, "PIECE_PAGES", 3)

@@ -41,9 +41,10 @@ def find_programs():
 
 
 class PostgresServer:
-    """A context manager. Keyword arguments are server settings."""
+    """A context manager. Keyword arguments are server settings. With a `primary`, it is that server's hot standby."""
 
-    def __init__(self, **settings):
+    def __init__(self, primary=None, **settings):
+        self._primary = primary
         self._settings = SETTINGS | settings
         self._numbers = itertools.count(1)
         # PostgreSQL refuses to run as root.
@@ -57,11 +58,14 @@ class PostgresServer:
         try:
             if self._owner:
                 os.chown(self.folder, self._owner.pw_uid, self._owner.pw_gid)
-            self._run("initdb", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C.UTF-8", "--no-sync")
+            if self._primary:
+                self._copy(self._primary)
+            else:
+                self._run("initdb", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C.UTF-8", "--no-sync")
             with open(self._data / "postgresql.conf", "a") as configuration:
                 for name, value in (self._settings | {"unix_socket_directories": self.folder}).items():
                     print(f"{name} = '{value}'", file=configuration)
-            self._run("pg_ctl", "start", "--wait", "--log", self.folder / "log")
+            self._start()
         except BaseException:
             self.__exit__()
             raise
@@ -73,6 +77,10 @@ class PostgresServer:
                 self._run("pg_ctl", "stop", "--wait", "--mode", "immediate")
         finally:
             shutil.rmtree(self.folder, ignore_errors=True)
+
+    def restart(self):
+        self._run("pg_ctl", "stop", "--wait", "--mode", "fast")
+        self._start()
 
     def url(self, driver="psycopg", database="postgres", user="postgres"):
         return f"postgresql+{driver}://{user}@/{database}?host={self.folder}"
@@ -86,6 +94,17 @@ class PostgresServer:
         with psycopg.connect(self.dsn(), autocommit=True) as connection:
             connection.execute(sql.SQL("CREATE DATABASE {} {}").format(sql.Identifier(name), sql.SQL(options)))
         return name
+
+    def _start(self):
+        self._run("pg_ctl", "start", "--wait", "--log", self.folder / "log")
+
+    def _copy(self, primary):
+        """The standby reads the primary's log files, so it needs no replication connection."""
+        primary._run("pg_ctl", "stop", "--wait", "--mode", "fast")
+        subprocess.run(["cp", "-a", primary._data, self._data], check=True)
+        primary._start()
+        (self._data / "standby.signal").touch()
+        self._settings |= {"restore_command": f"cp {primary._data}/pg_wal/%f %p", "wal_retrieve_retry_interval": "20ms"}
 
     def _run(self, program, *arguments):
         owner = self._owner

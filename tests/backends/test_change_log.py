@@ -13,7 +13,7 @@ import sqlalchemy
 
 import strom_sqla
 from strom_sqla.backends.postgresql import change_log, readings
-from tests.backends.totals import A_FEW_ROWS, CREATE, ROWS, TOTALS, WHOLE_COLUMN
+from tests.backends.totals import A_FEW_ROWS, CREATE, PARTITION_WRITES, PARTITIONED, ROWS, TOTALS, WHOLE_COLUMN
 from tests.database import Database, assert_same
 from tests.postgres_server import PostgresServer
 
@@ -62,6 +62,26 @@ def test_writes_of_every_kind_come_from_the_log(tracked, sent, scans):
             copy.write_row((-100 - number, 1, "copied"))
     assert 0 < sent(tracked) < A_FEW_ROWS
     assert not scans
+
+
+def test_partitions_are_tracked_with_their_parent(postgres_database, sent, scans):
+    database, role = postgres_database, next(roles)
+    database.run(*PARTITIONED, f"CREATE ROLE {role}; GRANT SELECT ON t TO {role}")
+    strom_sqla.track(database.plain, "t")
+    with database.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as reader:
+        reader.exec_driver_sql(f"SET ROLE {role}")  # which may read no partition by its own name
+        sent(reader)
+        for write in PARTITION_WRITES:
+            database.run(write)
+            assert 0 < sent(reader) < A_FEW_ROWS, write
+        database.run("CREATE TABLE later PARTITION OF t FOR VALUES FROM (30000) TO (40000)")
+        assert sent(reader) > WHOLE_COLUMN
+        database.run("INSERT INTO t VALUES (30000, 1, 'later')")
+        assert 0 < sent(reader) < A_FEW_ROWS and not scans
+        database.run("ALTER TABLE low DISABLE TRIGGER ALL; DELETE FROM t WHERE id = 77")
+        assert sent(reader) > 0 and scans
+    strom_sqla.untrack(database.plain)
+    assert scalar(database, "SELECT count(*) FROM pg_trigger") == 0
 
 
 def test_a_running_writer_is_followed_when_it_commits(tracked, sent, scans):
@@ -174,7 +194,13 @@ def test_the_sql_serves_a_migration_tool(postgres_database):
 
 
 @pytest.mark.parametrize(
-    "create", ["VIEW t AS SELECT 1", "UNLOGGED TABLE t (a int)", "TABLE t (a int) PARTITION BY LIST (a)"]
+    "create",
+    [
+        "VIEW t AS SELECT 1",
+        "UNLOGGED TABLE t (a int)",
+        "TABLE t (a int); CREATE TABLE child () INHERITS (t)",
+        "TABLE t (a int) PARTITION BY LIST (a); CREATE UNLOGGED TABLE part PARTITION OF t DEFAULT",
+    ],
 )
 def test_only_ordinary_tables_are_tracked(postgres_database, create):
     postgres_database.run(f"CREATE {create}")

@@ -8,7 +8,7 @@ import pytest
 
 from strom_sqla.backends.postgresql import change_log, readings
 from strom_sqla.store import residence
-from tests.backends.totals import A_FEW_ROWS, CREATE, ROWS, WHOLE_COLUMN
+from tests.backends.totals import A_FEW_ROWS, CREATE, PARTITION_WRITES, PARTITIONED, ROWS, WHOLE_COLUMN
 
 
 def test_a_commit_to_another_table_sends_nothing_and_keeps_the_plan(database_by_driver, sent):
@@ -67,18 +67,17 @@ def test_postgresql_reloads_what_it_cannot_merge(postgres_database, sent, write)
     assert sent(postgres_database) > WHOLE_COLUMN
 
 
-def test_postgresql_revalidates_partitions(postgres_database, sent):
+def test_postgresql_merges_the_rows_of_partitions(postgres_database, sent):
     database = postgres_database
-    database.run(
-        CREATE.replace("TABLE t", "TABLE part"),
-        "CREATE TABLE t (LIKE part) PARTITION BY LIST (id); ALTER TABLE t ATTACH PARTITION part DEFAULT",
-    )
+    database.run(*PARTITIONED)
     sent(database)
     database.run("CREATE TABLE other (a int)")
     assert sent(database) == 0
-    for write in ("DELETE FROM part WHERE id = 1", "UPDATE part SET amount = 0 WHERE id = 2"):
+    for write in PARTITION_WRITES:
         database.run(write)
-        assert sent(database) > WHOLE_COLUMN
+        assert 0 < sent(database) < A_FEW_ROWS, write
+    database.run("ALTER TABLE t DETACH PARTITION low")
+    assert sent(database) > WHOLE_COLUMN / 2
 
 
 def test_postgresql_merges_a_transaction_that_was_running_at_the_load(postgres_database, sent):

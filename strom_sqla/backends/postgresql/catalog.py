@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from strom_sqla.backends.postgresql import change_log
 from strom_sqla.backends.postgresql.channel import Channel
+from strom_sqla.backends.postgresql.places import MOST_MEMBERS
 from strom_sqla.backends.postgresql.quoting import identifier, literal
 from strom_sqla.backends.postgresql.types import FIRST_USER_OID, OPAQUE, builtin_type
 from strom_sqla.errors import Declined
@@ -27,16 +28,18 @@ _RELATION = """
             SELECT json_agg(json_build_array(attname, atttypid::int8, atttypmod, attcollation::int8, attnotnull,
                                              format_type(atttypid, atttypmod)) ORDER BY attnum)
             FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped),
-        'members', (
-            WITH RECURSIVE tree(oid) AS (
-                SELECT c.oid UNION SELECT inhrelid FROM pg_inherits, tree WHERE inhparent = tree.oid AND NOT {only})
-            SELECT json_agg(json_build_array(
-                m.oid::int8, m.relkind, m.relpersistence, m.relhassubclass, m.relrowsecurity,
-                pg_relation_filenode(m.oid)::int8, (SELECT amname FROM pg_am WHERE oid = m.relam),
-                pg_relation_size(m.oid) / current_setting('block_size')::int8, m.reltuples::int8) ORDER BY m.oid)
-            FROM tree JOIN pg_class m USING (oid))
+        'members', tree.members
     )::text
-    FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = to_regclass({name})
+    FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace, LATERAL (
+        WITH RECURSIVE below(oid) AS (
+            SELECT c.oid UNION
+            SELECT inhrelid FROM pg_inherits, below WHERE inhparent = below.oid AND NOT inhdetachpending AND NOT {only})
+        SELECT array_agg(m.oid) FILTER (WHERE m.relkind <> 'p'), json_agg(json_build_array(
+            m.oid::int8, m.relkind, m.relpersistence, m.relhassubclass, m.relrowsecurity,
+            pg_relation_filenode(m.oid)::int8, (SELECT amname FROM pg_am WHERE oid = m.relam),
+            pg_relation_size(m.oid) / current_setting('block_size')::int8, m.reltuples::int8) ORDER BY m.oid)
+        FROM below JOIN pg_class m USING (oid)) AS tree(leaves, members)
+    WHERE c.oid = to_regclass({name})
 """
 _TYPE = """
     SELECT json_build_array(typtype, typbasetype::int8, typtypmod, format_type(oid, NULL),
@@ -85,6 +88,11 @@ class Relation:
     members: tuple[Member, ...]
     never_null: frozenset[int]  # positions
     seal: str | None  # of its change log, if it has one that the session can use
+
+    @property
+    def leaves(self) -> list[int]:
+        """The oids of the members that can hold rows."""
+        return [member.oid for member in self.members if member.kind != "p"]
 
 
 class PostgresNames:
@@ -149,7 +157,9 @@ class PostgresNames:
     def _read_relation(self, name: tuple[str, ...], only: bool) -> Relation:
         shown = ".".join(name)
         rows = self._channel.query_prepared(
-            _RELATION.format(name=literal(identifier(*name)), only=only, seal=change_log.seal_of("c.oid"))
+            _RELATION.format(
+                name=literal(identifier(*name)), only=only, seal=change_log.seal_of("c.oid", "tree.leaves")
+            )
         )
         if not rows:
             raise Declined(f"{shown} is not a table or a view of the database.")
@@ -158,6 +168,8 @@ class PostgresNames:
         members = tuple(map(Member._make, found["members"]))
         if oid < FIRST_USER_OID:
             raise Declined(f"{shown} belongs to the system.")
+        if len(members) >= MOST_MEMBERS:
+            raise Declined(f"{shown} has {MOST_MEMBERS:,} partitions or more.")
         meaning: Table | View
         if found["kind"] == "v":
             # The server qualifies each name that the session's search path would not find.

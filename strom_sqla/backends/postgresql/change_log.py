@@ -19,7 +19,12 @@ _CREATE = f"""\
     CREATE INDEX ON {SCHEMA}.log (relation, writer);
     CREATE VIEW {CHANGES} WITH (security_barrier) AS
         SELECT writer, relation, old_place, new_place FROM {SCHEMA}.log
-        WHERE has_table_privilege(relation, 'SELECT') AND NOT row_security_active(relation);
+        WHERE has_table_privilege(relation, 'SELECT') AND NOT row_security_active(relation) OR relation IN (
+            WITH RECURSIVE readable(member) AS (
+                SELECT inhrelid FROM pg_inherits
+                WHERE has_table_privilege(inhparent, 'SELECT') AND NOT row_security_active(inhparent)
+                UNION SELECT inhrelid FROM pg_inherits JOIN readable ON inhparent = member)
+            SELECT member FROM readable);
     CREATE FUNCTION {SCHEMA}.record() RETURNS trigger LANGUAGE plpgsql
     SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $record$
     DECLARE
@@ -67,9 +72,12 @@ BEGIN
 END $install$"""
 _REQUIRE_ORDINARY = """\
 BEGIN
-    IF EXISTS (SELECT FROM pg_class WHERE oid = {table}::regclass AND (relkind <> 'r' OR relpersistence <> 'p'))
-        OR EXISTS (SELECT FROM pg_inherits WHERE inhparent = {table}::regclass) THEN
-        RAISE 'Cannot track %: it is not a logged table without partitions or children.', {table}::regclass;
+    IF EXISTS (
+        SELECT FROM pg_class
+        WHERE (oid = {table}::regclass OR oid IN (SELECT relid FROM pg_partition_tree({table}))) AND relkind <> 'p'
+            AND (relkind <> 'r' OR relpersistence <> 'p' OR oid IN (SELECT inhparent FROM pg_inherits))
+    ) THEN
+        RAISE 'Cannot track %: it, or each partition, must be a logged table without children.', {table}::regclass;
     END IF;
 END"""
 _TRIGGERS = f"SELECT tgrelid FROM pg_trigger WHERE tgfoid = '{SCHEMA}.record()'::regprocedure"
@@ -79,7 +87,7 @@ DECLARE
     tracked regclass;
 BEGIN
     IF to_regnamespace('{SCHEMA}') IS NULL THEN RETURN; END IF;
-    FOR tracked IN {_TRIGGERS} LOOP
+    FOR tracked IN {_TRIGGERS} AND tgparentid = 0 LOOP
         EXECUTE 'DROP TRIGGER {SCHEMA} ON ' || tracked::text;
     END LOOP;
 END $untrack$"""
@@ -100,16 +108,17 @@ BEGIN
 END $tidy$"""
 # 29 is AFTER INSERT OR UPDATE OR DELETE FOR EACH ROW. The log's file is given both as of the snapshot and as it is.
 _SEAL = f"""
-    SELECT concat_ws(' ', t.oid, t.xmin, p.xmin, l.oid, l.xmin, l.relfilenode, pg_relation_filenode(l.oid),
-        (SELECT string_agg(xmin::text, ',') FROM pg_rewrite WHERE ev_class = v.oid))
+    SELECT string_agg(concat_ws(' ', t.oid, t.xmin, p.xmin, l.oid, l.xmin, l.relfilenode, pg_relation_filenode(l.oid),
+        (SELECT string_agg(xmin::text, ',') FROM pg_rewrite WHERE ev_class = v.oid)), ';' ORDER BY t.tgrelid)
     FROM pg_trigger t, pg_proc p, pg_class l, pg_class v
-    WHERE t.tgrelid = {{oid}} AND t.tgname = '{SCHEMA}' AND t.tgenabled = 'A' AND t.tgtype = 29
+    WHERE t.tgrelid = ANY ({{leaves}}) AND t.tgname = '{SCHEMA}' AND t.tgenabled = 'A' AND t.tgtype = 29
         AND t.tgqual IS NULL AND t.tgattr::text = '' AND p.oid = t.tgfoid AND p.proname = 'record'
         AND p.pronamespace = to_regnamespace('{SCHEMA}') AND NOT pg_is_in_recovery()
         AND l.relnamespace = to_regnamespace('{SCHEMA}') AND l.relname = 'log'
         AND v.relnamespace = to_regnamespace('{SCHEMA}') AND v.relname = 'changes'
         AND has_schema_privilege(v.relnamespace, 'USAGE') AND has_table_privilege(v.oid, 'SELECT')
-        AND has_table_privilege(t.tgrelid, 'SELECT')
+        AND has_table_privilege({{oid}}, 'SELECT')
+    HAVING count(*) = cardinality({{leaves}})
 """
 
 
@@ -133,9 +142,12 @@ def untrack_statements(names: Sequence[tuple[str, ...]] | None) -> list[str]:
     return [*(f"DROP TRIGGER IF EXISTS {SCHEMA} ON {identifier(*name)}" for name in names), _TIDY]
 
 
-def seal_of(oid: str) -> str:
-    """SQL for a text that is the same in two snapshots only if all writes between them were logged, or for NULL."""
-    return f"({_SEAL.format(oid=oid)})"
+def seal_of(oid: str, leaves: str) -> str:
+    """SQL for a text that is the same in two snapshots only if all writes between them were logged, or for NULL.
+
+    `leaves` is an array of the tables that hold the rows of the table `oid`.
+    """
+    return f"({_SEAL.format(oid=oid, leaves=leaves)})"
 
 
 def _quoted(body: str) -> str:

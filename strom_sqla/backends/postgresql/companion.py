@@ -1,4 +1,4 @@
-"""A second connection to the caller's server, with the caller's role and settings, for work in the background."""
+"""Connections of our own to the caller's server, with the caller's role and settings."""
 
 import json
 import os
@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 
 from strom_sqla.backends.postgresql.channel import Channel
 from strom_sqla.backends.postgresql.driver import Driver
-from strom_sqla.backends.postgresql.quoting import literal
+from strom_sqla.backends.postgresql.quoting import identifier, literal
 from strom_sqla.backends.postgresql.rules import SETTINGS
 from strom_sqla.backends.session import Session
 from strom_sqla.errors import Declined
@@ -24,48 +24,69 @@ _OWN = {
     "statement_timeout": "0",
     "idle_in_transaction_session_timeout": "0",
 }
-_CONNECTING = {"application_name": "strom_sqla", "connect_timeout": "10"}
+_CONNECTING = {"application_name": "strom_sqla", "connect_timeout": "10", "client_encoding": "UTF8"}
+_CLOSED = "The connection for loading in the background was closed."
 
 
-class PostgresCompanion:
-    def __init__(self, channel: Channel, open_session: Callable[[Driver], Session]) -> None:
+class Connections:
+    """Made on the caller's thread. Any thread can then open a connection, for one read-only transaction."""
+
+    def __init__(self, channel: Channel) -> None:
         [(text,)] = channel.query(_CALLERS)
-        self._settings = dict(zip((*_COPIED, "role"), json.loads(text), strict=True)) | _OWN
+        *values, self._role = json.loads(text)
+        self._settings = dict(zip(_COPIED, values, strict=True)) | _OWN
         self._dial = channel.driver.dialer(_CONNECTING)
         self._error = channel.driver.error
-        self._open_session = open_session
         self._lock = threading.Lock()
-        self._driver: Driver | None = None
+        self._open: list[Driver] = []
         self._is_interrupted = False
 
     @contextmanager
-    def connect(self) -> Iterator[Session]:
+    def open(self, isolation: str, opening: str = "") -> Iterator[Driver]:
+        """`opening` runs in the caller's role, before the transaction has a snapshot."""
         try:
             driver = None if self._is_interrupted else self._dial()
         except self._error:
             raise Declined("The server refused a connection for loading in the background. Call warm().") from None
+        if driver is None:
+            raise Declined(_CLOSED)
+        with self._lock:
+            self._open.append(driver)
         try:
-            with self._lock:
-                self._driver = driver
-            if driver is None or self._is_interrupted:
-                raise Declined("The connection for loading in the background was closed.")
+            if self._is_interrupted:
+                raise Declined(_CLOSED)
             # All of it ends with the transaction, so nothing stays behind in a pooler's connection.
             settings = (f"pg_catalog.set_config({literal(n)}, {literal(v)}, true)" for n, v in self._settings.items())
-            Channel(driver).query(
-                f"SELECT {', '.join(settings)}", before="SET TRANSACTION ISOLATION LEVEL READ COMMITTED, READ ONLY"
-            )
-            yield self._open_session(driver)
+            begin = f"SET TRANSACTION ISOLATION LEVEL {isolation}, READ ONLY; SET LOCAL ROLE {identifier(self._role)}"
+            Channel(driver).query(f"SELECT {', '.join(settings)}", before=f"{begin};{opening}")
+            yield driver
         finally:
             with self._lock:
-                self._driver = None
-            if driver:
-                driver.close()
+                self._open.remove(driver)
+            driver.close()
 
     def interrupt(self) -> None:
+        """From any thread: stops the connections' statements, and refuses all later ones."""
         with self._lock:
             self._is_interrupted = True
-            if self._driver:
+            for driver in self._open:
                 # Without its socket it can start no other statement, and the server ends it once this one stops.
-                with suppress(self._error, OSError), socket.socket(fileno=os.dup(self._driver.socket)) as duplicate:
-                    self._driver.cancel()
+                with suppress(self._error, OSError), socket.socket(fileno=os.dup(driver.socket)) as duplicate:
+                    driver.cancel()
                     duplicate.shutdown(socket.SHUT_RDWR)
+
+
+class PostgresCompanion:
+    """For work in the background."""
+
+    def __init__(self, channel: Channel, open_session: Callable[[Driver], Session]) -> None:
+        self._connections = Connections(channel)
+        self._open_session = open_session
+
+    @contextmanager
+    def connect(self) -> Iterator[Session]:
+        with self._connections.open("READ COMMITTED") as driver:
+            yield self._open_session(driver)
+
+    def interrupt(self) -> None:
+        self._connections.interrupt()

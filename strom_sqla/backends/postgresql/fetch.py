@@ -1,21 +1,16 @@
-"""Reads columns and changes of several tables in one statement, and so in one snapshot at every isolation level."""
+"""Reads columns and changes of several tables in one snapshot: by one statement, or over several connections."""
 
 import json
 from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
 
 from strom_sqla.backends.changes import Fetched, Held
+from strom_sqla.backends.postgresql import loaders, readings
 from strom_sqla.backends.postgresql.channel import Channel
-from strom_sqla.backends.postgresql.freshness import SNAPSHOT
+from strom_sqla.backends.postgresql.freshness import SNAPSHOT, Sight
 from strom_sqla.backends.postgresql.marks import Mark, Moment, Transactions, facts_of
-from strom_sqla.backends.postgresql.readings import (
-    Comparison,
-    LoggedRows,
-    Piece,
-    RecentRows,
-    RowCounts,
-    Source,
-    WholeColumns,
-)
+from strom_sqla.backends.postgresql.readings import Comparison, LoggedRows, Reading, RecentRows, Source, WholeColumns
 from strom_sqla.backends.session import Columns
 from strom_sqla.plan.catalog import Table
 
@@ -39,32 +34,49 @@ _FIRST_VERSION_THAT_SHARES_RANGES = 190000
 
 
 def fetch(
-    channel: Channel, sources: Mapping[Table, Source], columns: Columns, held: Mapping[Table, Held], snapshot: str
+    channel: Channel, sources: Mapping[Table, Source], columns: Columns, held: Mapping[Table, Held], sight: Sight
 ) -> Fetched:
-    comparisons = {
-        table: way(channel, table, sources[table], known)
+    ways = {
+        table: way
         for table, known in held.items()
-        if not known.is_current and (way := _way_to_compare(sources[table], known, snapshot))
+        if not known.is_current and (way := _way_to_compare(sources[table], known, sight.snapshot))
     }
-    wholes = {
-        table: WholeColumns(channel, table, sources[table], positions, is_first=table not in held)
-        for table, positions in columns.items()
-        if table not in held or held[table].is_current or table in comparisons
-    }
-    if not comparisons and not wholes:
+    wanted = [table for table in columns if table not in held or held[table].is_current or table in ways]
+    if not ways and not wanted:
         return Fetched({}, (), {}, {})
-    sources = {table: sources[table] for table in (*comparisons, *wholes)}
-    seen, moments = _run(channel, sources, [*comparisons.values(), *wholes.values()])
+    sources = {table: sources[table] for table in (*ways, *wanted)}
+    facts = ", ".join([SNAPSHOT, *(facts_of(source.relation) for source in sources.values())])
+    facts = f"SELECT to_json(ARRAY[{facts}])::text"
 
-    rows = {table: whole.rows for table, whole in wholes.items()}
-    marks = {table: mark for table, whole in wholes.items() if (mark := whole.mark(moments[table]))}
-    changes = {}
+    def plan(pages: int) -> tuple[dict[Table, Comparison], dict[Table, WholeColumns], list[Reading]]:
+        comparisons = {table: way(channel, table, sources[table], held[table]) for table, way in ways.items()}
+        wholes = {t: WholeColumns(channel, t, sources[t], columns[t], t not in held, pages) for t in wanted}
+        return comparisons, wholes, [*comparisons.values(), *wholes.values()]
+
+    told = None
+    if connections := loaders.worth_opening(list(sources.values()), [sources[table] for table in wanted]):
+        comparisons, wholes, all_readings = plan(loaders.PIECE_PAGES)
+        settings = _settings(all_readings, {"max_parallel_workers_per_gather": "0"})
+        load = loaders.Load(channel, sight, [source.relation for source in sources.values()], settings, facts)
+        told = load.run(_jobs(all_readings), connections)
+    if told is None:  # With new readings, since a loader that is slow to stop may still write to the others.
+        comparisons, wholes, all_readings = plan(readings.PIECE_PAGES)
+        told = _run_as_one(channel, list(sources.values()), all_readings, facts)
+
+    seen, *pairs = json.loads(told)
+    transactions = Transactions.of(seen)
+    moments = {table: Moment(transactions, *pairs[2 * at : 2 * at + 2]) for at, table in enumerate(sources)}
+    rows, marks, changes = {}, {}, {}
+    for table, whole in wholes.items():
+        rows[table], mark = whole.outcome(moments[table])
+        if mark:
+            marks[table] = mark
     for table, comparison in comparisons.items():
         if found := comparison.change(moments[table]):
             changes[table], marks[table] = found
-            rows.setdefault(table, marks[table].rows)
-    unpacked = ((table, *column) for table, whole in wholes.items() for column in whole.unpack())
-    return Fetched(rows, unpacked, changes, marks, in_snapshot=seen == snapshot)
+            rows.setdefault(table, len(marks[table].places))
+    unpacked = ((table, *column) for table, whole in wholes.items() for column in whole.columns())
+    return Fetched(rows, unpacked, changes, marks, in_snapshot=seen == sight.snapshot)
 
 
 def _way_to_compare(source: Source, held: Held, snapshot: str) -> type[Comparison] | None:
@@ -73,42 +85,53 @@ def _way_to_compare(source: Source, held: Held, snapshot: str) -> type[Compariso
         return None
     if mark.is_logged_until(source.relation.seal, Transactions.of(snapshot)):
         return LoggedRows
-    if not held.may_scan:
-        return None
-    return RecentRows if source.has_places else RowCounts
+    return RecentRows if held.may_scan else None
 
 
-def _run(
-    channel: Channel, sources: Mapping[Table, Source], readings: Sequence[Comparison | WholeColumns]
-) -> tuple[str, dict[Table, Moment]]:
-    """Gives each reading its pieces. Returns the statement's snapshot, and what it says of each table."""
-    branches = [branch for reading in readings for branch in reading.branches]
+def _settings(all_readings: Sequence[Reading], others: Mapping[str, str]) -> str:
+    settings = {**_SETTINGS, **others}
+    for reading in all_readings:
+        settings |= reading.settings
+    return ";".join(f"SET LOCAL {name} = {value}" for name, value in settings.items())
+
+
+def _jobs(all_readings: Sequence[Reading]) -> list[loaders.Job]:
+    def receive(reading: Reading, branch: int, row: Sequence[Any]) -> None:
+        reading.receive(branch, row[0], row[1:])
+
+    return [
+        loaders.Job(f"SELECT {', '.join([count, *fields])} {rest}", partial(receive, reading, number))
+        for reading in all_readings
+        for number, (count, fields, rest) in enumerate(reading.branches)
+    ]
+
+
+def _run_as_one(channel: Channel, sources: Sequence[Source], all_readings: Sequence[Reading], facts: str) -> str:
+    """One statement has one snapshot at every isolation level. Gives each reading its rows, and returns the facts."""
+    branches = [branch for reading in all_readings for branch in reading.branches]
     most_fields = max(len(branch.fields) for branch in branches)
     selects = [
         f"SELECT {', '.join([str(number), count, *fields, *['NULL::bytea'] * (most_fields - len(fields))])} {rest}"
         for number, (count, fields, rest) in enumerate(branches)
     ]
-    facts = ", ".join([SNAPSHOT, *(facts_of(source.relation) for source in sources.values())])
-    query = f"SELECT (SELECT to_json(ARRAY[{facts}])::text), pieces.* FROM ({' UNION ALL '.join(selects)}) AS pieces"
+    query = f"SELECT ({facts}), pieces.* FROM ({' UNION ALL '.join(selects)}) AS pieces"
 
     # Under a parent, the planner gives workers to even the smallest scan.
-    is_parallel = len(branches) > len(readings) and channel.driver.version < _FIRST_VERSION_THAT_SHARES_RANGES
-    is_parallel &= all(source.by_ranges and len(source.relation.members) == 1 for source in sources.values())
-    settings = _SETTINGS | {"max_parallel_workers_per_gather": str(_WORKERS * is_parallel)}
-    if not all(source.by_ranges for source in sources.values()):
+    is_parallel = len(branches) > len(all_readings) and channel.driver.version < _FIRST_VERSION_THAT_SHARES_RANGES
+    is_parallel &= all(source.by_ranges and len(source.relation.members) == 1 for source in sources)
+    settings = {"max_parallel_workers_per_gather": str(_WORKERS * is_parallel)}
+    if not all(source.by_ranges for source in sources):
         settings["enable_seqscan"] = "on"
-    reads_only_logs = all(isinstance(reading, LoggedRows) for reading in readings)
+    reads_only_logs = all(isinstance(reading, LoggedRows) for reading in all_readings)
     if reads_only_logs:
         settings["enable_indexscan"] = "on"
-    for reading in readings:
-        settings |= reading.settings
-    with channel.sandbox(";".join(f"SET LOCAL {name} = {value}" for name, value in settings.items())) as driver:
+    with channel.sandbox(_settings(all_readings, settings)) as driver:
         rows = channel.query_prepared(query) if reads_only_logs else driver.query_bytes(query)
-    rows.sort(key=lambda row: row[1])
 
-    pieces = (Piece(count, fields) for _, _, count, *fields in rows)
-    for reading in readings:
-        reading.pieces = [next(pieces) for _ in reading.branches]
-    snapshot, *told = json.loads(rows[0][0])
-    moments = [Moment(Transactions.of(snapshot), *pair) for pair in zip(told[::2], told[1::2], strict=True)]
-    return snapshot, dict(zip(sources, moments, strict=True))
+    told: str = rows[0][0]
+    rows.sort(key=lambda row: row[1], reverse=True)
+    for reading in all_readings:
+        for number in range(len(reading.branches)):
+            _, _, count, *fields = rows.pop()
+            reading.receive(number, count, fields)
+    return told

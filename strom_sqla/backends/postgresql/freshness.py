@@ -12,6 +12,7 @@ from strom_sqla.backends.postgresql.rules import SETTINGS
 from strom_sqla.errors import Declined
 
 SNAPSHOT = "pg_catalog.pg_current_snapshot()::pg_catalog.text"
+SERVER_START = "pg_catalog.date_part('epoch', pg_catalog.pg_postmaster_start_time())"
 _OWN_SETTINGS = (
     "transaction_isolation",
     "server_encoding",
@@ -26,7 +27,7 @@ _SETTING_NAMES = tuple(dict.fromkeys((*SETTINGS, *_OWN_SETTINGS)))
 _SESSION = (
     "pg_catalog.json_build_array("
     f"{SNAPSHOT}, pg_catalog.pg_current_xact_id_if_assigned() IS NOT NULL, pg_catalog.pg_is_in_recovery(), "
-    "pg_catalog.date_part('epoch', pg_catalog.pg_postmaster_start_time()), CURRENT_USER, "
+    f"{SERVER_START}, CURRENT_USER, "
     "pg_catalog.current_schemas(true), "
     + ", ".join(f"pg_catalog.current_setting({literal(name)}, true)" for name in _SETTING_NAMES)
     + ")::pg_catalog.text"

@@ -55,8 +55,7 @@ class Moment(NamedTuple):
 class Mark:
     lineage: Hashable  # the table's label, less the snapshot
     moment: Moment
-    rows: int
-    places: Places | None  # None with partitions or children, whose rows do not come in the order of their ctids
+    places: Places
 
     @property
     def is_recent(self) -> str:
@@ -66,12 +65,12 @@ class Mark:
     def is_logged_until(self, seal: str | None, transactions: Transactions) -> bool:
         """Whether a snapshot finds all writes since in the log. None of its writers can have pruned them."""
         is_unpruned = transactions.next - change_log.KEPT_TRANSACTIONS <= self.moment.transactions.oldest
-        return self.places is not None and seal is not None and seal == self.moment.seal and is_unpruned
+        return seal is not None and seal == self.moment.seal and is_unpruned
 
 
 def facts_of(relation: Relation) -> str:
     """SQL for a `Moment`'s definition and seal."""
     members = oid_array(member.oid for member in relation.members)
     definition = _DEFINITION.format(name=literal(relation.sql.removeprefix("ONLY ")), members=members)
-    seal = change_log.seal_of(f"{relation.oid}::oid") if relation.seal else "NULL"
+    seal = change_log.seal_of(f"{relation.oid}::oid", oid_array(relation.leaves)) if relation.seal else "NULL"
     return f"{definition}, {seal}"

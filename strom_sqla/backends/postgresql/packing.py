@@ -14,6 +14,7 @@ from strom_sqla.backends.columns import (
     SourceColumn,
     Unfit,
     array_of,
+    raw_values,
     spread,
     uuid_words,
 )
@@ -32,51 +33,77 @@ _FIXED = {
     Kind.INTERVAL: ("interval_send", "V16"),
 }
 _BEYOND_18_DIGITS = 2**63 - 1
+_ZERO = "decode('00', 'hex')"
+NULL_FLAGS = 8  # columns that share a byte
+
+
+def null_flags(columns: Sequence[str]) -> str:
+    """An aggregate with a byte for each row, whose bits say which of these columns are NULL."""
+    bits = " + ".join(f"CASE WHEN {column} IS NULL THEN {1 << bit} ELSE 0 END" for bit, column in enumerate(columns))
+    has_any = " OR ".join(f"{column} IS NULL" for column in columns)
+    return _joined(f"CASE WHEN {has_any} THEN set_byte({_ZERO}, 0, {bits}) ELSE {_ZERO} END")
 
 
 class Packing:
-    """One column's aggregates. They skip NULLs, so the last says which rows have a value, where some may not."""
+    """One column's aggregates. They skip NULLs."""
 
-    def __init__(self, column: str, sql_type: SqlType, nullable: bool) -> None:
+    def __init__(self, column: str, sql_type: SqlType) -> None:
         self._type = sql_type
-        self._nullable = nullable
         self._dtype: np.dtype[Any] | None = None
         kind, width = sql_type.kind, sql_type.bits // 8
+        self._is_short_numeric = kind is Kind.NUMERIC and sql_type.precision is not None and sql_type.precision <= 18
         if kind in _FIXED:
             self.aggregates = [self._fixed(column, *_FIXED[kind])]
         elif kind is Kind.INTEGER:
             self.aggregates = [self._fixed(column, f"int{width}send", f">i{width}")]
         elif kind is Kind.FLOAT:
             self.aggregates = [self._fixed(column, f"float{width}send", f">f{width}")]
-        elif kind is Kind.NUMERIC and sql_type.precision is not None and sql_type.precision <= 18:
-            digits = f"(nullif({column}::numeric, 'NaN') * {10 ** (sql_type.scale or 0)}::numeric)::int8"
-            digits = f"coalesce({digits}, CASE WHEN {column} IS NOT NULL THEN {_BEYOND_18_DIGITS} END)"
-            self.aggregates = [self._fixed(digits, "int8send", ">i8")]
         elif kind is Kind.BYTES:
             self.aggregates = [_joined(f"{column}::bytea"), _joined(f"int4send(length({column}::bytea))")]
+        elif kind is Kind.NUMERIC:  # The server prints a numeric in half the time that it takes to scale it.
+            self.aggregates = [f"textsend(string_agg({column}::text, ','))"]
         else:  # text holds no zero byte
-            self.aggregates = [f"string_agg(textsend({column}::text), decode('00', 'hex'))"]
-        if nullable:
-            self.aggregates.append(_joined(f"boolsend({column} IS NOT NULL)"))
+            self.aggregates = [f"string_agg(textsend({column}::text), {_ZERO})"]
 
     @classmethod
     def of_bytes(cls, value: str) -> "Packing":
-        """For an int8 that is never NULL, given as SQL for the bytes that send it."""
-        packing = cls(value, INT8, nullable=False)
+        """For an int8, given as SQL for the bytes that send it."""
+        packing = cls(value, INT8)
         packing.aggregates = [_joined(value)]
         return packing
 
-    def unpack(self, pieces: Sequence[tuple[int, Sequence[Any]]], collate: Collate | None) -> SourceColumn | Unfit:
-        """Each piece is a number of rows, and what the aggregates made of them."""
+    def unpack(self, rows: int, fields: Sequence[Any], valid: NDArray[np.bool_] | None) -> pa.Array | None:
+        """From what the aggregates made of some rows. None if a value cannot be read."""
+        present = rows if valid is None else int(np.count_nonzero(valid))
+        if present == rows:
+            valid = None
+        content = b"" if fields[0] is None else fields[0]
+        if self._dtype is not None or self._is_short_numeric:
+            numbers = (
+                self._digits(content) if self._dtype is None else self._numbers(np.frombuffer(content, self._dtype))
+            )
+            return array_of(spread(numbers, valid), valid) if len(numbers) == present else None
+        if self._type.kind is Kind.BYTES:
+            lengths = np.frombuffer(b"" if fields[1] is None else fields[1], ">i4").astype(np.int64)
+        else:
+            content, lengths = _split(content, b"," if self._type.kind is Kind.NUMERIC else b"\0")
+            lengths = lengths[:present]
+        return _strings(content, lengths, valid) if len(lengths) == present else None
+
+    def column(
+        self, chunks: Sequence[pa.Array | None], order: NDArray[np.intp] | None, collate: Collate | None
+    ) -> SourceColumn | Unfit:
+        """Puts together what was unpacked, and takes its rows in the given order."""
         sql_type = self._type
-        chunks = [self._unpack_piece(rows, fields) for rows, fields in pieces if rows]
         if any(chunk is None for chunk in chunks):
             return Unfit("a value that cannot be read")
-        values = pa.chunked_array(chunks, None if chunks else pa.large_binary())
+        values = pa.chunked_array(chunks or [self.unpack(0, [None, None], None)])
+        if order is not None:
+            values = values.take(order)
         if sql_type.kind is Kind.ENUM:
             codes = pc.index_in(values, value_set=pa.array(sql_type.labels, pa.large_binary()))
             return SourceColumn(codes) if codes.null_count == values.null_count else Unfit("an unknown label")
-        if sql_type.kind is Kind.NUMERIC and self._dtype is None:
+        if sql_type.kind is Kind.NUMERIC and not self._is_short_numeric:
             return parse_numerics(values.cast(pa.large_string()), sql_type.scale)
         return SourceColumn(values, scale=sql_type.scale or 0, collate=collate)
 
@@ -84,26 +111,12 @@ class Packing:
         self._dtype = np.dtype(dtype)
         return _joined(f"{send}({value})")
 
-    def _unpack_piece(self, rows: int, fields: Sequence[Any]) -> pa.Array | None:
-        valid: NDArray[np.bool_] | None = np.frombuffer(fields[-1], np.bool_) if self._nullable else None
-        present = rows if valid is None else int(np.count_nonzero(valid))
-        if present == rows:
-            valid = None
-        content = b"" if fields[0] is None else fields[0]
-        if self._dtype is not None:
-            numbers = self._numbers(np.frombuffer(content, self._dtype))
-            return array_of(spread(numbers, valid), valid) if len(numbers) == present else None
-        data = np.frombuffer(content, np.uint8)
-        if self._type.kind is Kind.BYTES:
-            lengths = np.frombuffer(b"" if fields[1] is None else fields[1], ">i4").astype(np.int64)
-        else:
-            lengths = np.diff(np.flatnonzero(data == 0), prepend=-1, append=len(data))[:present] - 1
-            data = data[data != 0]
-        if len(lengths) != present:
-            return None
-        offsets = np.concatenate([[0], np.cumsum(spread(lengths, valid))])
-        bitmap = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
-        return pa.Array.from_buffers(pa.large_binary(), rows, [bitmap, pa.py_buffer(offsets), pa.py_buffer(data)])
+    def _digits(self, content: Any) -> NDArray[Any]:
+        """Every value is printed with the type's own scale, so without its point it is the number to store."""
+        if not len(content):
+            return np.empty(0, np.int64)
+        texts = bytes(content).translate(None, b".").replace(b"NaN", b"%d" % _BEYOND_18_DIGITS)
+        return raw_values(_strings(*_split(texts, b","), None).cast(pa.int64()), np.int64)
 
     def _numbers(self, sent: NDArray[Any]) -> NDArray[Any]:
         match self._type.kind:
@@ -124,4 +137,17 @@ class Packing:
 
 
 def _joined(value: str) -> str:
-    return f"string_agg({value}, ''::bytea)"
+    return f"string_agg({value}, NULL)"
+
+
+def _split(content: Any, separator: bytes) -> tuple[bytes, NDArray[np.int64]]:
+    """The bytes without the separators, and the length of each part."""
+    ends = np.flatnonzero(np.frombuffer(content, np.uint8) == ord(separator))
+    return bytes(content).translate(None, separator), np.diff(ends, prepend=-1, append=len(content)) - 1
+
+
+def _strings(content: Any, lengths: NDArray[np.int64], valid: NDArray[np.bool_] | None) -> pa.Array:
+    offsets = np.concatenate([[0], np.cumsum(spread(lengths, valid))])
+    bitmap = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
+    buffers = [bitmap, pa.py_buffer(offsets), pa.py_buffer(content)]
+    return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)

@@ -1,4 +1,4 @@
-"""The ctids of a table's resident rows, each as its page << 16 | its place in the page."""
+"""Where rows lie, each as one number: its partition << 48 | its page << 16 | its place in the page."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,16 +11,38 @@ from strom_sqla.backends.changes import Edits
 
 Numbers: TypeAlias = NDArray[np.int64]
 
-PLACES = "string_agg(tidsend(source.ctid), ''::bytea)"
+MOST_MEMBERS = 2**15
 MOST_PENDING = 2**14
 _SENT = np.dtype([("page", ">u4"), ("item", ">u2")])
+_SENT_WITH_TABLE = np.dtype([("table", ">u4"), ("page", ">u4"), ("item", ">u2")])
 
 
-def read_places(pieces: Sequence[Any]) -> Numbers:
-    """From the values of `PLACES`."""
-    sent = np.frombuffer(b"".join(piece for piece in pieces if piece is not None), _SENT)
-    places: Numbers = sent["page"].astype(np.int64) << 16 | sent["item"]
-    return places
+class Numbering:
+    """For a table with these members, in ascending order of oid."""
+
+    def __init__(self, oids: Sequence[int]) -> None:
+        self._oids = np.array(oids, np.int64)
+        self.has_members = len(oids) > 1
+        self.aggregate = f"string_agg({self.sent('source.tableoid', 'source.ctid')}, NULL)"
+
+    def sent(self, table: str, ctid: str) -> str:
+        """SQL for the bytes of one place."""
+        return f"oidsend({table}) || tidsend({ctid})" if self.has_members else f"tidsend({ctid})"
+
+    def read(self, content: Any) -> Numbers:
+        """From those bytes, end to end. A row of a table that has become a member since gets -1."""
+        sent = np.frombuffer(b"" if content is None else content, _SENT_WITH_TABLE if self.has_members else _SENT)
+        places: Numbers = sent["page"].astype(np.int64) << 16 | sent["item"]
+        if not self.has_members:
+            return places
+        tables = sent["table"].astype(np.int64)
+        members = np.searchsorted(self._oids[:-1], tables)
+        return np.where(self._oids[members] == tables, members << 48 | places, -1)
+
+    def edges(self, pages: Sequence[int]) -> Numbers:
+        """A row for each page, and one for the end. Each has the least place there for each member."""
+        edges: Numbers = (np.array([*pages, 2**32 - 1])[:, None] << 16) + (np.arange(len(self._oids)) << 48)
+        return edges
 
 
 def are_among(places: Numbers, ascending: Numbers) -> NDArray[np.bool_]:

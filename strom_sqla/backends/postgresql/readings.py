@@ -9,6 +9,8 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
 
 from strom_sqla.backends.changes import Change, Held
 from strom_sqla.backends.columns import SourceColumn, Unfit
@@ -16,9 +18,9 @@ from strom_sqla.backends.postgresql import change_log
 from strom_sqla.backends.postgresql.catalog import Relation
 from strom_sqla.backends.postgresql.channel import Channel
 from strom_sqla.backends.postgresql.marks import Mark, Moment
-from strom_sqla.backends.postgresql.packing import Packing
-from strom_sqla.backends.postgresql.places import PLACES, Numbers, Places, are_among, read_places
-from strom_sqla.backends.postgresql.quoting import identifier, literal
+from strom_sqla.backends.postgresql.packing import NULL_FLAGS, Packing, null_flags
+from strom_sqla.backends.postgresql.places import Numbering, Numbers, Places, are_among
+from strom_sqla.backends.postgresql.quoting import identifier, literal, oid_array
 from strom_sqla.backends.postgresql.rechecks import identity_bytes
 from strom_sqla.plan.catalog import IDENTITY, Table
 
@@ -32,24 +34,24 @@ class Source:
     lineage: Hashable  # its label, less the snapshot; None if it is private
 
     @property
-    def has_places(self) -> bool:
-        return len(self.relation.members) == 1
+    def is_numbered(self) -> bool:
+        """Whether its rows are held in the order of their places."""
+        return self.by_ranges and self.lineage is not None
 
-    @property
-    def starts(self) -> range:
+    def starts(self, pages: int) -> range:
         """The first page of each piece. The last piece has no end."""
-        return range(0, max(1, *(member.pages for member in self.relation.members)), PIECE_PAGES)
+        return range(0, max(1, *(member.pages for member in self.relation.members)), pages)
 
-    def conditions(self) -> list[str]:
+    def conditions(self, pages: int) -> list[str]:
         if not self.by_ranges:
             return ["true"]
-        starts = [f"'({page},0)'::tid" for page in self.starts]
+        starts = [f"'({page},0)'::tid" for page in self.starts(pages)]
         bounded = [f"ctid >= {start} AND ctid < {end}" for start, end in itertools.pairwise(starts)]
         return [*bounded, f"ctid >= {starts[-1]}"]
 
 
 class Branch(NamedTuple):
-    """A SELECT of one row, which has a count and then fields of type bytea."""
+    """A SELECT of one row, which has a count and then fields of type bytea: a note, places, and packed columns."""
 
     rows: str
     fields: list[str]
@@ -57,70 +59,98 @@ class Branch(NamedTuple):
 
 
 class Piece(NamedTuple):
-    """A branch's row."""
+    """A branch's row, unpacked."""
 
     rows: int
-    fields: list[Any]
+    note: Any
+    places: Numbers
+    chunks: dict[int, pa.Array | None]  # by position
 
 
-class _Columns:
+class Reading:
     def __init__(self, channel: Channel, table: Table, source: Source, positions: Sequence[int]) -> None:
+        relation = source.relation
         self._channel = channel
         self._table = table
         self._source = source
-        self._packings = {position: _packing(table, source.relation, position) for position in positions}
-        self._aggregates = [text for packing in self._packings.values() for text in packing.aggregates]
+        self._numbering = Numbering([member.oid for member in relation.members])
+        # A child that it gains meanwhile is left out, as it would be from a statement that was already planned.
+        only = "" if self._numbering.has_members or relation.sql.startswith("ONLY ") else "ONLY "
+        self._rows = f"{only}{relation.sql} AS source"
+        self._packings = {position: _packing(table, relation, position) for position in positions}
+        nullable = [position for position in positions if position != IDENTITY and position not in relation.never_null]
+        self._flagged = [nullable[start : start + NULL_FLAGS] for start in range(0, len(nullable), NULL_FLAGS)]
+        self._aggregates = [null_flags([_name(table, position) for position in group]) for group in self._flagged]
+        self._aggregates += [text for packing in self._packings.values() for text in packing.aggregates]
+        self._received: dict[int, Piece] = {}
+        self._order: NDArray[np.intp] | None = None
         self.branches: list[Branch] = []
         self.settings: dict[str, str] = {}  # that the branches need
-        self.pieces: list[Piece] = []  # one for each branch, once the statement has run
 
-    def _take_field(self) -> list[Any]:
-        return [piece.fields.pop(0) for piece in self.pieces]
+    def receive(self, branch: int, rows: int, row: Sequence[Any]) -> None:
+        """Unpacks a branch's fields. From any thread, and in any order."""
+        note, places, *packed = row
+        fields, chunks = iter(packed), {}
+        valid: dict[int, NDArray[np.bool_]] = {}
+        if rows:
+            for group in self._flagged:
+                if (flags := np.frombuffer(next(fields), np.uint8)).any():
+                    valid |= {position: flags & (1 << bit) == 0 for bit, position in enumerate(group)}
+            for position, packing in self._packings.items():
+                chunks[position] = packing.unpack(rows, [next(fields) for _ in packing.aggregates], valid.get(position))
+        self._received[branch] = Piece(rows, note, self._numbering.read(places), chunks)
 
-    def unpack(self) -> Iterator[tuple[int, SourceColumn | Unfit]]:
-        """Takes each column's fields from the front of the pieces, which frees them."""
+    def columns(self) -> Iterator[tuple[int, SourceColumn | Unfit]]:
+        """Comes after `_arrange`. Takes each column from the pieces, which frees it."""
         for position, packing in self._packings.items():
             collation = self._table.column(position).type.collation
-            own = [(rows, [fields.pop(0) for _ in packing.aggregates]) for rows, fields in self.pieces]
-            yield position, packing.unpack(own, partial(_collate, self._channel, collation) if collation else None)
-
-
-class WholeColumns(_Columns):
-    def __init__(
-        self, channel: Channel, table: Table, source: Source, positions: Sequence[int], is_first: bool
-    ) -> None:
-        """The first fetch of a table is the one that marks it."""
-        super().__init__(channel, table, source, positions)
-        self._marks = is_first and source.by_ranges and source.lineage is not None
-        fields = [PLACES] * (self._marks and source.has_places) + self._aggregates
-        self.branches = [
-            Branch("count(*)", fields, f"FROM {source.relation.sql} AS source WHERE {condition}")
-            for condition in source.conditions()
-        ]
+            chunks = [piece.chunks.pop(position) for piece in self._pieces if piece.rows]
+            collate = partial(_collate, self._channel, collation) if collation else None
+            yield position, packing.column(chunks, self._order, collate)
 
     @property
-    def rows(self) -> int:
-        return sum(piece.rows for piece in self.pieces)
+    def _pieces(self) -> list[Piece]:
+        return [self._received[branch] for branch in range(len(self.branches))]
 
-    def mark(self, moment: Moment) -> Mark | None:
-        """Comes before `unpack`."""
-        places = None
-        if self._marks and self._source.has_places:
-            places = Places(read_places(self._take_field()))
-        if not self._marks or moment.definition is None:
-            return None
-        return Mark(self._source.lineage, moment, self.rows, places)
+    def _arrange(self) -> Numbers:
+        """Puts the rows in the order of their places, which it returns. Those of unknown members are left out."""
+        places = np.concatenate([piece.places for piece in self._pieces])
+        if len(places) and (places[0] < 0 or (places[1:] < places[:-1]).any()):
+            self._order = np.argsort(places, kind="stable")[np.count_nonzero(places < 0) :]
+            places = places[self._order]
+        return places
 
 
-class Comparison(_Columns, ABC):
+class WholeColumns(Reading):
+    def __init__(
+        self, channel: Channel, table: Table, source: Source, positions: Sequence[int], is_first: bool, pages: int
+    ) -> None:
+        """The first fetch of a table is the one that marks it. A piece has so many pages."""
+        super().__init__(channel, table, source, positions)
+        self._marks = is_first and source.is_numbered
+        self._has_places = self._marks or (source.is_numbered and self._numbering.has_members)
+        fields = ["NULL::bytea", self._numbering.aggregate if self._has_places else "NULL::bytea", *self._aggregates]
+        self.branches = [
+            Branch("count(*)", fields, f"FROM {self._rows} WHERE {condition}") for condition in source.conditions(pages)
+        ]
+
+    def outcome(self, moment: Moment) -> tuple[int, Mark | None]:
+        """The number of rows, and their mark."""
+        if not self._has_places:
+            return sum(piece.rows for piece in self._pieces), None
+        places = Places(self._arrange())
+        is_marked = self._marks and moment.definition is not None
+        return len(places), Mark(self._source.lineage, moment, places) if is_marked else None
+
+
+class Comparison(Reading, ABC):
     """Finds what became of a held table's rows."""
 
     def __init__(self, channel: Channel, table: Table, source: Source, held: Held) -> None:
         assert isinstance(held.mark, Mark)
-        super().__init__(channel, table, source, held.positions if source.has_places else ())
+        super().__init__(channel, table, source, held.positions)
         self._held = held
         self._mark = held.mark
-        self._rows = f"{source.relation.sql} AS source"
         self.branches = self._plan()
 
     @abstractmethod
@@ -130,72 +160,55 @@ class Comparison(_Columns, ABC):
     def change(self, moment: Moment) -> tuple[Change, Mark] | None:
         """None if it cannot be told."""
 
-    def _with_rows_at(self, places: str, first_field: str, found: str) -> Branch:
-        """Reads the visible rows at an array of ctids, which comes from the subquery `found`."""
+    def _with_rows_at(self, found: str, note: str, condition: str) -> Branch:
+        """Reads the visible rows at the ctids `places` of the subquery `found`. `condition` tells members apart."""
         named = "".join(f", {text} AS f{number}" for number, text in enumerate(self._aggregates))
-        fields = [first_field, "added.places", *(f"added.f{number}" for number in range(len(self._aggregates)))]
-        added = f"SELECT count(*) AS rows, {PLACES} AS places{named} FROM {self._rows} WHERE ctid = ANY ({places})"
+        fields = [note, "added.places", *(f"added.f{number}" for number in range(len(self._aggregates)))]
+        added = (
+            f"SELECT count(*) AS rows, {self._numbering.aggregate} AS places{named} FROM {self._rows} "
+            f"WHERE ctid = ANY (found.places) AND {condition if self._numbering.has_members else 'true'}"
+        )
         return Branch("added.rows", fields, f"FROM ({found}) AS found, LATERAL ({added}) AS added")
 
-    def _replace(self, touched: Numbers, moment: Moment) -> tuple[Change, Mark] | None:
+    def _replace(self, touched: Numbers, moment: Moment) -> tuple[Change, Mark]:
         """Drops the held rows at these places, and adds those that were read."""
-        assert self._mark.places is not None
-        added = read_places(self._take_field())
-        if (added[1:] <= added[:-1]).any():
-            return None
+        added = self._arrange()
         edits, places = self._mark.places.replace(touched, added)
-        change = Change(edits, dict(self.unpack()) if len(added) else dict.fromkeys(self._held.positions))
-        return change, Mark(self._mark.lineage, moment, len(places), places)
-
-
-class RowCounts(Comparison):
-    """Can only prove that nothing changed."""
-
-    def _plan(self) -> list[Branch]:
-        recent = f"count(*) FILTER (WHERE {self._mark.is_recent})"
-        return [
-            Branch(recent, ["int8send(count(*))"], f"FROM {self._rows} WHERE {c}") for c in self._source.conditions()
-        ]
-
-    def change(self, moment: Moment) -> tuple[Change, Mark] | None:
-        rows = sum(int.from_bytes(count, "big") for count in self._take_field())
-        if not moment.follows(self._mark.moment) or rows != self._mark.rows or any(p.rows for p in self.pieces):
-            return None
-        return Change.nothing(self._held.positions), Mark(self._mark.lineage, moment, rows, None)
+        change = Change(edits, dict(self.columns()) if len(added) else dict.fromkeys(self._held.positions))
+        return change, Mark(self._mark.lineage, moment, places)
 
 
 class RecentRows(Comparison):
     """Scans for rows that may be new. Lists the others only in the pieces that have lost some."""
 
-    def _pieces(self) -> Iterator[tuple[int, int]]:
-        """Where each starts and ends among the held rows."""
-        assert self._mark.places is not None
-        return itertools.pairwise([*self._mark.places.rank(np.array(self._source.starts) << 16), self._mark.rows])
+    def _spans(self) -> Iterator[tuple[Numbers, Numbers]]:
+        """For each piece, where each member's part of it starts and ends among the held rows."""
+        return itertools.pairwise(self._mark.places.rank(self._numbering.edges(self._source.starts(PIECE_PAGES))))
 
     def _plan(self) -> list[Branch]:
         is_recent, branches = self._mark.is_recent, []
-        for condition, (start, end) in zip(self._source.conditions(), self._pieces(), strict=True):
+        for condition, (starts, ends) in zip(self._source.conditions(PIECE_PAGES), self._spans(), strict=True):
             piece = f"FROM {self._rows} WHERE {condition}"
             found = f"SELECT count(*) AS rows, array_agg(ctid) FILTER (WHERE {is_recent}) AS places {piece}"
             survivors = (
-                f"CASE WHEN found.rows - added.rows <> {end - start} "
-                f"THEN (SELECT coalesce({PLACES}, '') {piece} AND NOT {is_recent}) END"
+                f"CASE WHEN found.rows - added.rows <> {(ends - starts).sum()} "
+                f"THEN (SELECT coalesce({self._numbering.aggregate}, '') {piece} AND NOT {is_recent}) END"
             )
-            branches.append(self._with_rows_at("found.places", survivors, found))
+            branches.append(self._with_rows_at(found, survivors, is_recent))
         return branches
 
     def change(self, moment: Moment) -> tuple[Change, Mark] | None:
         if not moment.follows(self._mark.moment):
             return None
-        assert self._mark.places is not None
         held, gone = self._mark.places.listed(), [np.empty(0, np.int64)]
-        for listed, (start, end) in zip(self._take_field(), self._pieces(), strict=True):
-            if listed is not None:
-                survivors, before = read_places([listed]), held[start:end]
+        for piece, (starts, ends) in zip(self._pieces, self._spans(), strict=True):
+            if piece.note is not None:
+                survivors = np.sort(self._numbering.read(piece.note), kind="stable")
+                before = np.concatenate([held[start:end] for start, end in zip(starts, ends, strict=True)])
                 gone.append(before[~are_among(before, survivors)])
                 if len(gone[-1]) + len(survivors) != len(before):
                     return None
-        return self._replace(np.concatenate(gone), moment)
+        return self._replace(np.sort(np.concatenate(gone), kind="stable"), moment)
 
 
 class LoggedRows(Comparison):
@@ -204,39 +217,44 @@ class LoggedRows(Comparison):
     def _plan(self) -> list[Branch]:
         # The numbers come as a setting, so that the statement stays the same and is planned once.
         oldest, following, running = self._mark.moment.transactions
-        oid, is_only = self._source.relation.oid, self._source.relation.sql.startswith("ONLY ")
-        name = f"strom.seen_{oid}{'_only' * is_only}"
-        self.settings = {
-            name: f"'{{{','.join(map(str, [self._held.most_changes + 1, oldest, following, *running]))}}}'"
-        }
+        relation, numbering = self._source.relation, self._numbering
+        name = f"strom.seen_{relation.oid}{'_only' * relation.sql.startswith('ONLY ')}"
+        self.settings[name] = f"'{{{','.join(map(str, [self._held.most_changes + 1, oldest, following, *running]))}}}'"
         numbers = f"(current_setting('{name}')::int8[])"
         limit = f"{numbers}[1]"
+        tables = f"ANY ({oid_array(relation.leaves)})" if numbering.has_members else f"{relation.oid}::oid"
         entries = (
-            f"SELECT old_place, new_place FROM {change_log.CHANGES} WHERE relation = {oid}::oid "
+            f"SELECT relation, old_place, new_place FROM {change_log.CHANGES} WHERE relation = {tables} "
             f"AND writer >= (SELECT {numbers}[2]) "
             f"AND (writer >= (SELECT {numbers}[3]) OR writer = ANY ((SELECT {numbers}[4:])::int8[])) LIMIT {limit}"
         )
-        both = "coalesce(tidsend(old_place), '') || coalesce(tidsend(new_place), '')"
+        old, new = (numbering.sent("relation", place) for place in ("old_place", "new_place"))
+        both = f"coalesce({old}, '') || coalesce({new}, '')"
         found = (
             f"SELECT CASE WHEN count(*) < {limit} THEN array_remove(array_agg(new_place), NULL) END AS places, "
-            f"CASE WHEN count(*) < {limit} THEN coalesce(string_agg({both}, ''), '') END AS sent "
-            f"FROM ({entries}) AS entries"
+            f"CASE WHEN count(*) < {limit} THEN coalesce(string_agg({both}, ''), '') END AS sent"
+            f"{f', array_agg({new}) AS written' * numbering.has_members} FROM ({entries}) AS entries"
         )
-        return [self._with_rows_at("found.places", "found.sent", found)]
+        # IS TRUE keeps it a hashed test of each row, where a join might compare all pairs.
+        is_written = f"({numbering.sent('source.tableoid', 'source.ctid')} IN (SELECT unnest(found.written))) IS TRUE"
+        return [self._with_rows_at(found, "found.sent", is_written)]
 
     def change(self, moment: Moment) -> tuple[Change, Mark] | None:
-        [touched] = self._take_field()
+        [piece] = self._pieces
         is_logged = self._mark.is_logged_until(moment.seal, moment.transactions)
-        if touched is None or not is_logged or not moment.follows(self._mark.moment):
+        if piece.note is None or not is_logged or not moment.follows(self._mark.moment):
             return None
-        return self._replace(np.unique(read_places([touched])), moment)
+        return self._replace(np.unique(self._numbering.read(piece.note)), moment)
+
+
+def _name(table: Table, position: int) -> str:
+    return f"source.{identifier(table.column(position).name)}"
 
 
 def _packing(table: Table, relation: Relation, position: int) -> Packing:
-    column = table.column(position)
     if position == IDENTITY:
         return Packing.of_bytes(identity_bytes(relation))
-    return Packing(f"source.{identifier(column.name)}", column.type, nullable=position not in relation.never_null)
+    return Packing(_name(table, position), table.column(position).type)
 
 
 def _collate(channel: Channel, collation: str, values: Sequence[bytes]) -> list[bytes]:

@@ -141,7 +141,7 @@ class PostgresSession:
 
     def fetch(self, snapshot: Snapshot, columns: Columns, held: Mapping[Table, Held]) -> Fetched:
         verdict = self._checked()
-        return fetch.fetch(self._channel, verdict.sources, columns, held, verdict.context.sight.snapshot)
+        return fetch.fetch(self._channel, verdict.sources, columns, held, verdict.context.sight)
 
     def recheck(
         self, condition: RowCondition, literals: Sequence[Literal], identities: Sequence[int]
@@ -266,13 +266,11 @@ class PostgresSession:
                 sources[table] = readings.Source(relation, access.may_read_all and not sight.is_serializable, lineage)
         # Grants on single columns are not in the row, and only under READ COMMITTED does the snapshot vouch for them.
         can_stand = not sight.blind_spot and (sight.is_read_committed or all(a.may_read_all for a in accesses))
-        is_tracked = not reasons and all(source.relation.seal and source.has_places for source in sources.values())
+        is_tracked = not reasons and all(source.relation.seal for source in sources.values())
         snapshot = Snapshot(labels, tuple(dict.fromkeys(reasons)), is_tracked)
         return _Verdict(query, row if can_stand else None, context, relations, sources, snapshot)
 
     def _lineage(self, sight: Sight, relation: Relation, access: freshness.Access) -> Hashable:
         files = tuple((member.oid, member.file) for member in relation.members)
-        # Partitions are read a range of pages at a time, and so in another order than where ctid is off limits.
-        pieces = -(-max(member.pages for member in relation.members) // readings.PIECE_PAGES)
-        order = access.may_read_all and len(files) > 1 and pieces
-        return sight.server_start, self._incarnation, access.file, files, order
+        # Where ctid is off limits, partitions come in the server's order instead of that of their places.
+        return sight.server_start, self._incarnation, access.file, files, access.may_read_all and len(files) > 1

@@ -1,0 +1,63 @@
+"""No old answer comes from a hot standby, or after a restart."""
+
+import time
+
+import pytest
+import sqlalchemy
+
+import strom_sqla
+from tests.backends.totals import CREATE, TOTALS, WHOLE_COLUMN
+from tests.database import Database, assert_same
+from tests.postgres_server import PostgresServer
+
+
+@pytest.fixture(scope="module")
+def server():
+    with PostgresServer() as made:
+        yield made
+
+
+def catch_up(standby, primary):
+    with primary.plain.connect() as connection:
+        place = connection.exec_driver_sql("SELECT pg_current_wal_flush_lsn()").scalar()
+    deadline = time.monotonic() + 60
+    with standby.plain.connect() as connection:
+        while not connection.exec_driver_sql(f"SELECT pg_last_wal_replay_lsn() >= '{place}'").scalar():
+            assert time.monotonic() < deadline
+            time.sleep(0.02)
+
+
+def test_a_standby_shows_each_commit_that_it_has_replayed(server, sent):
+    name = server.create_database()
+    with (
+        PostgresServer(primary=server) as replica,
+        Database(server.url(database=name)) as primary,
+        Database(replica.url(database=name)) as standby,
+    ):
+        primary.run(CREATE)
+        strom_sqla.track(primary.plain, "t")
+        catch_up(standby, primary)
+        assert sent(standby) > WHOLE_COLUMN and sent(standby) == 0
+        for is_overtaken in (False, True):  # Once overtaken, its commit does not move the standby's snapshot.
+            with primary.plain.connect() as late:
+                late.exec_driver_sql("UPDATE t SET amount = amount + 1 WHERE id = 5")
+                if is_overtaken:
+                    primary.run("UPDATE t SET amount = -2 WHERE id = 6")
+                catch_up(standby, primary)
+                before = assert_same(standby, TOTALS)
+                late.commit()
+            catch_up(standby, primary)
+            assert assert_same(standby, TOTALS) != before
+        assert sent(standby) == 0
+
+
+def test_a_restart_fails_old_connections_as_ever_and_then_means_a_load(server, sent):
+    with Database(server.url(database=server.create_database())) as database:
+        database.run(CREATE)
+        sent(database)
+        server.restart()
+        for engine in (database.plain, database.engine):
+            with pytest.raises(sqlalchemy.exc.OperationalError) as raised, engine.connect() as connection:
+                connection.exec_driver_sql(TOTALS)
+            assert raised.value.connection_invalidated
+        assert sent(database) > WHOLE_COLUMN
