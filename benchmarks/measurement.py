@@ -53,8 +53,8 @@ def measure(number: int, texts: list[str], plain: sqlalchemy.Engine, accelerated
     """Each engine runs all the texts in a row, so that neither is timed with caches that the other has just emptied."""
     with plain.connect() as oracle, accelerated.connect() as subject:
         try:
-            expected = [_timed(oracle, text) for text in texts]
-            actual = [(*_timed(subject, text), strom_sqla.last_report(subject)) for text in texts]
+            expected = [timed(oracle, text) for text in texts]
+            actual = [(*timed(subject, text), strom_sqla.last_report(subject)) for text in texts]
         except sqlalchemy.exc.DBAPIError as error:
             return Measurement(number, [], str(error.orig))
         runs = [
@@ -62,7 +62,7 @@ def measure(number: int, texts: list[str], plain: sqlalchemy.Engine, accelerated
                 plain=plain_seconds,
                 accelerated=seconds,
                 rows=len(answer.rows),
-                difference=difference(text, right, answer, lambda sql: _timed(oracle, sql)[1].rows),
+                difference=difference(text, right, answer, lambda sql: timed(oracle, sql)[1].rows),
                 route=report.route,
                 device=report.device,
                 reasons=report.reasons,
@@ -73,11 +73,11 @@ def measure(number: int, texts: list[str], plain: sqlalchemy.Engine, accelerated
     return Measurement(number, runs)
 
 
-def _timed(connection: sqlalchemy.Connection, text: str) -> tuple[float, Answer]:
-    """Runs a statement in a transaction of its own."""
+def timed(connection: sqlalchemy.Connection, text: str, ends_transaction: bool = True) -> tuple[float, Answer]:
     start = time.perf_counter()
     result = connection.exec_driver_sql(text, execution_options={"no_parameters": True})
     rows = result.fetchall()
     seconds = time.perf_counter() - start
-    connection.rollback()
+    if ends_transaction:
+        connection.rollback()
     return seconds, Answer(list(result.keys()), [tuple(row) for row in rows])

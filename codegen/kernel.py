@@ -142,7 +142,7 @@ class Kernel:
 
     def count(self, count: Count) -> str:
         if count.counter is None:
-            return self.word(count.most)
+            return self.word(count.limit)
         return f"clamp((long){self.counter(count.counter)} - {self.word(count.skip)}, 0L, {self.word(count.most)})"
 
     def load(self, buffer: BufferName, ctype: str, index: str) -> str:

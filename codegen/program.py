@@ -46,11 +46,23 @@ Size = int | Capacity
 
 @dataclass(frozen=True, slots=True)
 class Count:
-    """A number of rows: a status word less `skip`, held to 0..`most`. Without a counter, `most` itself."""
+    """A number of rows: a status word less `skip`, held to 0..`most`. Without a counter, `most` itself.
+
+    With `table`, its rows in the version that is run take the status word's place. The count is then a word.
+    """
 
     most: int
     counter: int | None = None
     skip: int = 0
+    table: Table | None = None
+
+    @property
+    def limit(self) -> int | Count:
+        """The word that stands for `most`."""
+        return self.most if self.table is None else self
+
+    def of(self, rows: int) -> int:
+        return min(max(rows - self.skip, 0), self.most)
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,7 +141,7 @@ class Resuming(Enum):
     FLAG = "flag"  # 1 if this launch continues a suspended one
 
 
-Word = int | Capacity | LiteralWord | DictionaryCode | CodeSet | SortedList | Judged | Ranking | Resuming
+Word = int | Count | Capacity | LiteralWord | DictionaryCode | CodeSet | SortedList | Judged | Ranking | Resuming
 
 
 @dataclass(frozen=True, eq=False)

@@ -53,7 +53,8 @@ def table_relation(scan: Scan, profile: TableProfile) -> Relation:
         column: _column_reader(column, profile.columns[position], partial(ColumnBuffer, scan.table, position), profile)
         for column, position in zip(scan.outputs, scan.positions, strict=True)
     }
-    return Relation(profile.rows, Count(profile.rows), columns, tiled=True)
+    count = Count(profile.rows, table=scan.table if profile.may_have_fewer else None)
+    return Relation(profile.rows, count, columns, tiled=True)
 
 
 def _column_reader(
@@ -105,7 +106,7 @@ def _column_reader(
     is_plain = encoding in (Encoding.INTEGER, Encoding.CODED, Encoding.FLOAT) and not (
         profile.scales_vary or profile.odd
     )
-    return Reader(form, read, in_order and stored.span == table.rows, is_plain)
+    return Reader(form, read, in_order and stored.span == table.rows and not table.may_have_fewer, is_plain)
 
 
 def packed_readers(buffer: WorkBuffer, layout: Layout, first_word: int = 0) -> list[Reader]:

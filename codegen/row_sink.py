@@ -113,7 +113,7 @@ def sliced(stream: Stream, skip: int, most: int | None) -> Stream:
             {c: r.through(lambda kernel, i: f"({i} + (uint){kernel.word(skip)})") for c, r in readers.items()}
             for readers in (source.columns, stream.stored)
         )
-    count = Count(left, count.counter, count.skip + skip)
+    count = replace(count, most=left, skip=count.skip + skip)
     relation = Relation(size, count, shifted)
     stored = {column: replace(reader, counts_rows=False) for column, reader in stored.items()}
     return replace(stream, source=relation, stored=stored, most=left, estimate=min(stream.estimate, left), count=count)

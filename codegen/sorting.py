@@ -10,7 +10,7 @@ from strom_sqla.codegen.comparisons import codes_ascend, in_plain_order, key_of
 from strom_sqla.codegen.forms import CType, Value, boolean
 from strom_sqla.codegen.kernel import Kernel
 from strom_sqla.codegen.layout import Layout
-from strom_sqla.codegen.program import Builtin, WorkBuffer
+from strom_sqla.codegen.program import Builtin, Word, WorkBuffer
 from strom_sqla.codegen.relations import Relation, packed_readers
 from strom_sqla.codegen.row_sink import Written, copied, write_rows
 from strom_sqla.codegen.streams import Row, Stream
@@ -123,7 +123,7 @@ def _launch_passes(
     program, count = stream.program, written.count
     first, short, long = _GPU_FAN_INS if program.on_gpu else _CPU_FAN_INS
     order = [written.rows.item_bytes // 8, len(keys.words), keys.text, keys.descending_text]
-    sizes = [count.counter or 0, count.skip, count.most, written.size, half_word, keep]
+    sizes: list[Word] = [count.counter or 0, count.skip, count.limit, written.size, half_word, keep]
     run, half = 1, 0
     while run == 1 or run < min(largest(written.size), count.most):
         fan_in = first if run == 1 else short if min(run, keep) < _SHORT_RUN else long

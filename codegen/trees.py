@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from strom_sqla.codegen.accumulators import Merge, Term
 from strom_sqla.codegen.builder import largest
 from strom_sqla.codegen.kernel import ROW, Kernel
-from strom_sqla.codegen.program import Count, WorkBuffer
+from strom_sqla.codegen.program import Count, Word, WorkBuffer
 
 _FAN_OUT = 8
 
@@ -44,7 +44,7 @@ def build_tree(kernel: Kernel, count: Count, terms: Sequence[Term]) -> Tree:
     kernel.launch()
     merges, height = tuple(term.merge for term in terms), 1
     while (below := _FAN_OUT ** (height - 1) * (_FAN_OUT - 1)) < min(largest(kernel.size), count.most):
-        words = [count.counter or 0, count.skip, count.most, height, width, int(not program.on_gpu)]
+        words: list[Word] = [count.counter or 0, count.skip, count.limit, height, width, int(not program.on_gpu)]
         words += [list(Merge).index(merge) for merge in merges]
         program.launch("", ["tree_level"], [buffer], words, kernel.size, tile=_FAN_OUT**height, needed_above=below)
         height += 1

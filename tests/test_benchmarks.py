@@ -1,10 +1,12 @@
 """The benchmark command reports routes and answers truthfully."""
 
+import io
 import json
+import re
 
 import pytest
 
-from benchmarks import overheads, table, tpch
+from benchmarks import live, overheads, table, tpch
 from benchmarks.__main__ import main
 from benchmarks.measurement import measure
 
@@ -22,6 +24,14 @@ def test_overheads_are_measured_without_a_load(capsys):
     overheads.main(["--rows=1000", "--runs=10"])
     printed = capsys.readouterr().out
     assert printed.count("%") == 3 and "Columns loaded: 0." in printed
+
+
+def test_a_table_is_measured_while_it_is_written_to(capsys, monkeypatch):
+    monkeypatch.setattr("sys.stdin", io.StringIO("go\n"))
+    assert live.main(["--scale=0.01", "--seconds=0.1", "--rate=100", "--checks=1", "--mode=always", "--wait"]) == 0
+    printed = capsys.readouterr().out
+    assert len(re.findall(r"routes: \d+ device;", printed)) == 4 and re.search(r"Writes: [1-9]", printed)
+    assert "Answers agree in the same snapshot: 2 of 2." in printed
 
 
 def test_notices_a_different_answer_and_a_failure(make_database):

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 import sqlalchemy
@@ -41,7 +42,7 @@ _INDEXES = {
 
 def load(engine: sqlalchemy.Engine, scale: float) -> None:
     """Loads an empty DuckDB or PostgreSQL (psycopg 3) database through a plain engine."""
-    {"duckdb": _load_duckdb, "postgresql": _load_postgresql}[engine.dialect.name](engine, scale)
+    {"duckdb": _load_duckdb, "postgresql": load_postgresql}[engine.dialect.name](engine, scale)
 
 
 def _create(table: str) -> str:
@@ -56,15 +57,17 @@ def _load_duckdb(engine: sqlalchemy.Engine, scale: float) -> None:
             connection.execute(sqlalchemy.text(f"INSERT INTO {table} FROM read_parquet(:path)"), {"path": path})
 
 
-def _load_postgresql(engine: sqlalchemy.Engine, scale: float) -> None:
+def load_postgresql(engine: sqlalchemy.Engine, scale: float, indexes: Mapping[str, list[str]] = _INDEXES) -> None:
+    """Loads the tables that `indexes` names."""
+
     def load_table(table: str) -> None:
         with engine.begin() as connection:
             connection.exec_driver_sql(_create(table))
             statement = f"COPY {table} FROM STDIN (FORMAT csv, HEADER, FREEZE)"
             with open(files[table], "rb") as file, connection.connection.cursor().copy(statement) as copy:
                 shutil.copyfileobj(file, copy)
-            connection.exec_driver_sql(f"ALTER TABLE {table} ADD PRIMARY KEY ({_INDEXES[table][0]})")
-        list(pool.map(run, [f"CREATE INDEX ON {table} ({columns})" for columns in _INDEXES[table][1:]]))
+            connection.exec_driver_sql(f"ALTER TABLE {table} ADD PRIMARY KEY ({indexes[table][0]})")
+        list(pool.map(run, [f"CREATE INDEX ON {table} ({columns})" for columns in indexes[table][1:]]))
         run(f"VACUUM ANALYZE {table}")
 
     def run(statement: str) -> None:
@@ -72,5 +75,8 @@ def _load_postgresql(engine: sqlalchemy.Engine, scale: float) -> None:
             connection.exec_driver_sql(statement)
 
     # There are threads enough for every table and every index, so no table waits for a thread that it holds.
-    with tpcgen.files("tpch", "csv", scale) as files, ThreadPoolExecutor(sum(map(len, _INDEXES.values()))) as pool:
-        list(pool.map(load_table, _COLUMNS))
+    with (
+        tpcgen.files("tpch", "csv", scale, list(indexes)) as files,
+        ThreadPoolExecutor(sum(map(len, indexes.values()))) as pool,
+    ):
+        list(pool.map(load_table, indexes))

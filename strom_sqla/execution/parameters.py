@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,12 +26,19 @@ class ParameterLayout:
     def __init__(self, words: Sequence[p.Word]) -> None:
         self._fixed = np.array([word & _WORD if isinstance(word, int) else 0 for word in words], np.uint64)
         self._sizes = [(at, word) for at, word in enumerate(words) if isinstance(word, p.Capacity)]
-        self._literals = [(at, w) for at, w in enumerate(words) if not isinstance(w, int | p.Capacity | p.Resuming)]
+        self._counts = [(at, word) for at, word in enumerate(words) if isinstance(word, p.Count)]
+        self._literals = [
+            (at, word) for at, word in enumerate(words) if not isinstance(word, int | p.Capacity | p.Count | p.Resuming)
+        ]
         self._flags = [at for at, word in enumerate(words) if isinstance(word, p.Resuming)]
 
-    def fill(self, values: Sequence[Datum], verdicts: Verdicts, ranks: Mapping[str, Ranks]) -> NDArray[np.uint64]:
+    def fill(
+        self, values: Sequence[Datum], verdicts: Verdicts, ranks: Mapping[str, Ranks], rows: Callable[[p.Count], int]
+    ) -> NDArray[np.uint64]:
         tail = _Tail(len(self._fixed), values, verdicts, ranks)
         words = self._fixed.copy()
+        for at, count in self._counts:
+            words[at] = rows(count)
         for at, word in self._literals:
             words[at] = tail.word(word) & _WORD
         return np.concatenate([words, np.frombuffer(tail.bytes, np.uint64)]) if tail.bytes else words

@@ -1,4 +1,4 @@
-"""A plan made ready for one device and one version of its tables."""
+"""A plan made ready for one device and for any versions of its tables that lie within the statistics given."""
 
 from __future__ import annotations
 

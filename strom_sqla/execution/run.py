@@ -86,14 +86,16 @@ class Run:
     ) -> tuple[NDArray[np.uint64], bytes]:
         """Returns the result's rows and text."""
         try:
-            return self._execute(self._layout.fill(values, verdicts, ranks))
+            return self._execute(self._layout.fill(values, verdicts, ranks, self.count))
         finally:
             self._release()
             for buffer in self._control:
                 buffer.release()
 
     def count(self, count: Count) -> int:
-        return count.most if count.counter is None else min(max(self.status[count.counter] - count.skip, 0), count.most)
+        if count.table is not None:
+            return count.of(self._tables[count.table].profile.rows)
+        return count.most if count.counter is None else count.of(self.status[count.counter])
 
     def _execute(self, words: NDArray[np.uint64]) -> tuple[NDArray[np.uint64], bytes]:
         device, program, output = self._device, self._program, self._program.output

@@ -49,7 +49,7 @@ Domain: TypeAlias = Dictionary | range  # all the values that an expression can 
 class ColumnProfile:
     """Only `distinct` is an estimate. `unique` and `ascending` are set only where proved, and only without NULLs.
 
-    `nulls`, `minimum`, `maximum` and `dictionary` are bounds: they may still cover rows that have been deleted.
+    `nulls`, `minimum`, `maximum` and `dictionary` are bounds: they may cover values that no row has.
     """
 
     encoding: Encoding
@@ -70,6 +70,7 @@ class ColumnProfile:
 class TableProfile:
     rows: int  # under 2**31
     columns: Mapping[int, ColumnProfile]  # the loaded ones, by position
+    may_have_fewer: bool = False  # `rows` is only a bound, as in plan/envelopes.py
 
 
 Statistics: TypeAlias = Mapping[Table, TableProfile]

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
 from strom_sqla import store
 from strom_sqla.backends.session import Columns, Description, Session, Snapshot
@@ -15,6 +16,7 @@ from strom_sqla.errors import Declined, Unsupported
 from strom_sqla.execution import KernelFault, PreparedPlan, Ranks, Result, Unranked, Verdicts
 from strom_sqla.plan import passes
 from strom_sqla.plan.catalog import Table
+from strom_sqla.plan.envelopes import envelope, premises
 from strom_sqla.plan.expressions import Call
 from strom_sqla.plan.facts import Facts
 from strom_sqla.plan.nodes import Node, Scan, descendants
@@ -33,9 +35,16 @@ _RANKING_ROUNDS = 8
 _MAY_SHOW_A_LITERAL = re.compile(r"'|(?<!\w)\d")
 
 
+class _Generated(NamedTuple):
+    """For one device, and all versions of the tables whose envelopes have the same premises."""
+
+    plan: Node
+    prepared: PreparedPlan
+
+
 @dataclass(slots=True)
 class Compiled:
-    """The kernels for one device and one version of each table."""
+    """The kernels, with what their runs have shown of one version of each table."""
 
     plan: Node
     prepared: PreparedPlan
@@ -71,6 +80,7 @@ class Compiled:
             if len(texts) > MOST_RANKED:
                 break
             ranks[collation] = Ranks(lookups.collate(sorted(texts), collation, session.catalog().ask))
+        ranks[collation] = Ranks()  # Later versions may have fewer.
         self.refusal = f"It orders too many computed texts by the collation {collation}."
         raise Declined(self.refusal)
 
@@ -105,6 +115,7 @@ class Planned:
         self.with_rechecks: Recent[Planned] = Recent(_KEPT_VERSIONS)  # by the columns that have odd rows
         self._descriptions = Descriptions()
         self._compiled: Recent[Compiled | tuple[str, ...]] = Recent(_KEPT_VERSIONS)
+        self._generated: Recent[_Generated | tuple[str, ...]] = Recent(_KEPT_VERSIONS)
         self._was_compiled = False
 
     def describe(self, session: Session, request: Request) -> Description:
@@ -123,23 +134,22 @@ class Planned:
     ) -> Compiled:
         """Starts the builds. Without `waits`, gives only kernels that are built.
 
-        Tracked tables change too often to wait for, and a small change mostly generates kernels that are already built.
+        Tracked tables change too often to wait for, and new bounds mostly generate kernels that are already built.
         """
         key = (device, optimize_kernels, *[tables[table].stamp for table in self.columns])
         compiled = self._compiled.get(key)
-        if compiled is None and (waits or (is_tracked and self._was_compiled)):
-            self._was_compiled = True
-            try:
-                statistics = {table: version.profile for table, version in tables.items()}
+        if compiled is None:
+            statistics = {
+                table: envelope(table, tables[table].profile, positions, tables[table].is_spliced)
+                for table, positions in self.columns.items()
+            }
+            grounds = (device, optimize_kernels, *map(premises, statistics.values()))
+            made = self._generated.get(grounds)
+            if made is None and (waits or (is_tracked and self._was_compiled)):
                 facts = Facts(statistics, values, self.bound.intervals_compare_by_length)
-                plan = passes.optimize(self.plan, facts)
-                fetch_answers = partial(_fetch_answers, session, device)
-                compiled = Compiled(plan, PreparedPlan(plan, facts, device, optimize_kernels, fetch_answers))
-            except OutOfMemory:
-                raise
-            except Declined as declined:
-                compiled = declined.reasons
-            self._compiled.put(key, compiled)
+                made = self._generated.put(grounds, self._generate(session, device, facts, optimize_kernels))
+            if made is not None:
+                compiled = self._compiled.put(key, Compiled(*made) if isinstance(made, _Generated) else made)
         if isinstance(compiled, tuple):
             raise Unsupported(*compiled)
         if compiled is not None and compiled.refusal:
@@ -147,6 +157,19 @@ class Planned:
         if compiled is None or not (waits or compiled.prepared.ready()):
             raise Unprepared("Its kernels are not built for these columns yet, and mode auto does not wait for them.")
         return compiled
+
+    def _generate(
+        self, session: Session, device: Device, facts: Facts, optimize_kernels: bool
+    ) -> _Generated | tuple[str, ...]:
+        self._was_compiled = True
+        try:
+            plan = passes.optimize(self.plan, facts)
+            fetch_answers = partial(_fetch_answers, session, device)
+            return _Generated(plan, PreparedPlan(plan, facts, device, optimize_kernels, fetch_answers))
+        except OutOfMemory:
+            raise
+        except Declined as declined:
+            return declined.reasons
 
 
 def versions(

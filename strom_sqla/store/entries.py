@@ -41,7 +41,7 @@ class Entry:
         """An entry for the same rows. Only one keeps the stamp, as two could gain columns that differ."""
         version = self.version
         if next(self._heirs):
-            version = TableVersion(next(clock), version.profile.rows, version.columns)
+            version = TableVersion(next(clock), version.profile.rows, version.columns, version.is_spliced)
         return Entry(self.table, version, mark=self.mark, drift=self.drift)
 
     def changed(self, change: Change, device: Device) -> "Entry | None":
@@ -62,4 +62,5 @@ class Entry:
             except OutOfMemory:  # for both versions at once
                 return None
             rows, columns = splicer.rows, {position: column for position, column in spliced.items() if column}
-        return Entry(self.table, TableVersion(next(clock), rows, columns), drift=self.drift + size)
+        drift = self.drift + size
+        return Entry(self.table, TableVersion(next(clock), rows, columns, is_spliced=drift > 0), drift=drift)

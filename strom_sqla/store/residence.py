@@ -12,12 +12,12 @@ from strom_sqla.backends.session import Columns, Session, Snapshot, TransientDat
 from strom_sqla.device import Buffer, Device, OutOfMemory
 from strom_sqla.errors import Declined
 from strom_sqla.plan.catalog import Table
+from strom_sqla.plan.envelopes import MOST_ROWS
 from strom_sqla.store.encoding import encode
 from strom_sqla.store.entries import Entry, clock
 from strom_sqla.store.runs import splice_kernel
 from strom_sqla.store.version import PADDING, StoredColumn, TableVersion
 
-MOST_ROWS = 2**31 - 1
 # A load waits this long for another thread's load from the same database, which may bring the same columns. It then
 # goes ahead anyway, since the other thread may be waiting for a lock that this one's transaction holds.
 PATIENCE_SECONDS = 30

@@ -22,8 +22,9 @@ class StoredColumn:
 class TableVersion:
     """Immutable. Versions with the same `stamp` hold the same rows, and share the columns that both have."""
 
-    def __init__(self, stamp: int, rows: int, columns: Mapping[int, StoredColumn]) -> None:
+    def __init__(self, stamp: int, rows: int, columns: Mapping[int, StoredColumn], is_spliced: bool = False) -> None:
         self.stamp = stamp
+        self.is_spliced = is_spliced  # it comes from an earlier version, and not from a load
         self.columns = columns
         self.profile = TableProfile(rows, {position: column.profile for position, column in columns.items()})
 
@@ -31,4 +32,4 @@ class TableVersion:
         return self.columns[position].buffers[part]
 
     def with_column(self, position: int, column: StoredColumn) -> "TableVersion":
-        return TableVersion(self.stamp, self.profile.rows, {**self.columns, position: column})
+        return TableVersion(self.stamp, self.profile.rows, {**self.columns, position: column}, self.is_spliced)

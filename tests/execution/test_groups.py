@@ -9,6 +9,8 @@ QUERIES = {
         sum(ratio), avg(price), avg(id), min(kind), max(price), bit_and(id + 4096), bit_or(hot) FROM facts""",
     "no rows": "SELECT count(*), sum(price), min(kind), max(note), avg(ratio), max(huge) FROM facts WHERE id < 0",
     "no table rows": "SELECT kind, count(*) FROM nothing_here GROUP BY kind",
+    "wide sums of no table rows": "SELECT sum(CAST(item AS DECIMAL(30, 4)) * 1000000000) FROM nothing_here",
+    "wide sums under LIMIT 0": "SELECT sum(huge), sum(sparse) FROM (SELECT * FROM facts LIMIT 0) AS none_left",
     "few groups": """SELECT kind, flag, count(*), sum(price * price), sum(sparse), sum(ratio), min(price), max(day)
         FROM facts GROUP BY kind, flag""",
     "direct array": "SELECT id, hot, sum(price), count(item) FROM facts GROUP BY id, hot",
