@@ -5,14 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from sqlalchemy import Connection, Engine, event
+from sqlalchemy.event.registry import EventTarget
 
 from strom_sqla.router.report import Report
 
 
-class Listeners:
+class Listeners(EventTarget):
     """Those of one accelerated engine. The class itself holds those of all."""
-
-    dispatch: Any
 
 
 class ReportEvents(event.Events[Listeners]):
