@@ -77,6 +77,8 @@ def run(campaign, server, on_finding=lambda text: None):
                 worker = worker or stack.enter_context(_Worker(campaign, urls))
                 worker.start(waiting.pop(), min(campaign.shrink_seconds, deadline - time.monotonic()))
                 busy[worker.pipe] = worker
+            elif worker:
+                worker.pipe.close()  # It ends while the others finish.
 
         for _ in range(campaign.jobs):
             employ()
