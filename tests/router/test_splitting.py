@@ -8,6 +8,7 @@ from sqlalchemy.exc import DBAPIError
 
 import strom_sqla
 from strom_sqla import sql
+from strom_sqla.execution.decoding import Decoder
 from strom_sqla.router import splitting
 from strom_sqla.sql.splitting import search
 from tests.database import Failure, assert_declined, compare
@@ -254,7 +255,8 @@ def test_verify_finds_a_wrong_part_but_does_not_blame_chance(shop, monkeypatch):
     with engine.connect() as connection:
         connection.execute(text("SELECT random() + count(*) FROM items")).all()
         assert "varies" in strom_sqla.last_report(connection).reasons[-1]
-        monkeypatch.setattr("strom_sqla.execution.decoding._numbers", lambda _, numbers: [7] * len(numbers))
+        decode = Decoder.columns
+        monkeypatch.setattr(Decoder, "columns", lambda *given: [column[1:] for column in decode(*given)])
         with pytest.raises(strom_sqla.MismatchError):
             connection.execute(text(LABELS.format(0)))
 
