@@ -188,9 +188,10 @@ def float_arithmetic(kernel: Kernel, operator: Operator, left: Value, right: Val
     form = Form(left.form.type)
     if operator is Operator.MODULO:
         result = kernel.value(form, f"fmod({a}, {b})", null)
+    elif form.ctype is CType.FLOAT and operator is Operator.DIVIDE:
+        result = kernel.value(form, f"float_quotient({a}, {b})", null)
     elif form.ctype is CType.FLOAT:
-        # Exact after rounding twice, and unlike a device's own float division it is always correctly rounded.
-        result = kernel.value(form, f"(float)((double){a} {operator.value} (double){b})", null)
+        result = kernel.value(form, f"(float){a} {operator.value} (float){b}", null)
     else:
         result = kernel.value(form, f"{a} {operator.value} {b}", null)
     if checked:

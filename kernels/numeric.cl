@@ -271,7 +271,7 @@ INLINE double numeric_to_double(numeric a) {
 
 INLINE float numeric_to_float(numeric a) {
     if (a.scale > 10 || !int128_within(a.digits, 24)) return (float)numeric_to_binary(a, true);
-    return (float)((double)(long)a.digits.low / (double)(long)ulong_power_of_ten(a.scale));
+    return float_quotient((long)a.digits.low, (long)ulong_power_of_ten(a.scale));
 }
 
 // Gives equal numbers the same digits and scale: 38 digits, or none. 39 digits stay unless the last is a zero.

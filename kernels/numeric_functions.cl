@@ -87,13 +87,12 @@ INLINE float digits_to_float(int128 a, bool is_wide) {
     return is_wide ? (float)digits_to_double(a, true) : (float)(long)a.low;
 }
 
-// It divides doubles, since OpenCL need not round a quotient of floats correctly.
 OUTLINED float numeric_to_float_by_parts(kern_context *cx, numeric a, double unit, bool is_wide) {
     const double divisor = (float)unit;
-    if (int128_within(a.digits, 24) || !a.scale) return (float)(digits_to_float(a.digits, is_wide) / divisor);
+    if (int128_within(a.digits, 24) || !a.scale) return float_quotient(digits_to_float(a.digits, is_wide), divisor);
     const division parts = uint256_divide(uint256_of(magnitude_of(a.digits)), int128_power_of_ten(a.scale));
     return digits_to_float(int128_negate_if(parts.quotient, a.digits.high < 0), is_wide) +
-           (float)(digits_to_float(int128_negate_if(parts.remainder, a.digits.high < 0), is_wide) / divisor);
+           float_quotient(digits_to_float(int128_negate_if(parts.remainder, a.digits.high < 0), is_wide), divisor);
 }
 
 // The magnitude of a float that is whole and below 2^127.

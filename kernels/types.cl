@@ -114,6 +114,13 @@ INLINE global uchar *text_allocate(kern_context *cx, ulong length, text *result)
         return a != a || b != b ? (a != a) - (b != b) : (a > b) - (a < b); \
     }
 
+// The correctly rounded quotient of two floats. A device's own division of floats may be 2.5 units in the last place
+// off. Without `volatile`, NVIDIA's compiler sees that the doubles are needless in theory, and divides floats.
+INLINE float float_quotient(double a, double b) {
+    volatile double quotient = a / b;
+    return (float)quotient;
+}
+
 PG_TYPE(bool, bool)
 PG_INTEGER_TYPE(int2, short)
 PG_INTEGER_TYPE(int4, int)

@@ -55,7 +55,7 @@ COLUMNS = {
     "x": ("FLOAT8", FLOATS, lambda g: round(g.uniform(-1000, 1000), g.choice([0, 2, 3, 14]))),
     "far": ("FLOAT8", [1e15, 1e16, 1e21, 1e-4, -0.0], lambda g: g.uniform(-9, 9) * 10.0 ** g.randint(-15, 14)),
     "odd": ("FLOAT8", [], lambda g: g.choice(["NaN", "Infinity", "-Infinity", 0.0, -0.0, -1.5, 1.0])),
-    "r": ("REAL", [*FLOATS, 1e6, 123456, 373.546875], lambda g: g.uniform(-1000, 1000)),
+    "r": ("REAL", [*FLOATS, 1e6, 123456, 373.546875, 282.276], lambda g: g.uniform(-1000, 1000)),
     "s": ("TEXT", WORDS, lambda g: text(g, 12)),
     "part": ("TEXT", [], lambda g: g.choice(WORDS[1:])),
     "pattern": ("TEXT", [], lambda g: "".join(g.choices(["%", "%", "%", "_", "a", "b", "é", "#%", "##"], k=4))),

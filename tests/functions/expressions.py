@@ -36,6 +36,7 @@ GROUPS = {
         postgresql="round(price, n); trunc(price, n); round(price / k, 3); div(price, k);"
         "sqrt(abs(price)); sqrt(abs(wide))",
     ),
+    "quotients of floats": Group("r / CAST(k AS REAL); r / CAST(7 AS REAL); r / 7; CAST(price AS REAL)"),
     "extremes and bits": Group(
         "greatest(n, k, small); least(n, price); greatest(odd, x); least(odd, 1); greatest(s, part); least(d, ts);"
         "greatest(n, NULL); i & small; big | 12; small & 7; ~small; ~big; i >> n; big >> (n * 7); k << 20; small >> k",
