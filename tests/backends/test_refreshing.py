@@ -104,8 +104,8 @@ def texts_with_equal_hashes():
     texts = (
         "SELECT 'abcdefg' || chr(a::int) || 'hijklmn' || chr(b::int) AS s FROM range(65, 91) x(a), range(65, 91) y(b)"
     )
-    pair = duckdb.connect().execute(f"SELECT min(s), max(s) FROM ({texts}) GROUP BY hash(s) ORDER BY count(*) DESC")
-    return tuple(f"'{text}'" for text in pair.fetchone())
+    pairs = f"SELECT min(s), max(s) FROM ({texts}) GROUP BY hash(s) ORDER BY count(*) DESC, min(s)"
+    return tuple(f"'{text}'" for text in duckdb.connect().execute(pairs).fetchone())
 
 
 @pytest.mark.parametrize(
