@@ -8,6 +8,7 @@ import pytest
 pytest.register_assert_rewrite("tests.database")
 
 from strom_sqla import router  # noqa: E402
+from strom_sqla.device import compiler  # noqa: E402
 from tests import hostile  # noqa: E402
 from tests.database import Database  # noqa: E402
 from tests.postgres_server import PostgresServer  # noqa: E402
@@ -35,6 +36,14 @@ def program_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("STROM_CACHE_DIR", os.environ.get("STROM_CACHE_DIR") or str(folder / "programs"))
         yield os.environ["STROM_CACHE_DIR"]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def few_compilers():
+    """Each holds a context on the device, and many workers with eight each would fill a GPU's memory."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(compiler, "pool", compiler.Pool(2))
+        yield
 
 
 @pytest.fixture(scope="session", autouse=True)

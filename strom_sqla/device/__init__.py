@@ -6,7 +6,7 @@ Importing this package loads no driver. That happens in the first `open_device` 
 from strom_sqla.device.choice import DeviceChoice
 from strom_sqla.device.device import Device
 from strom_sqla.device.discovery import DeviceInfo
-from strom_sqla.device.errors import BuildError, DeviceError, NoDeviceError, OutOfMemory
+from strom_sqla.device.errors import BuildError, CompilerUnavailable, DeviceError, NoDeviceError, OutOfMemory
 from strom_sqla.device.loader import Kernel
 from strom_sqla.device.memory import Buffer
 from strom_sqla.device.programs import Build, ProgramInfo
@@ -16,6 +16,7 @@ __all__ = [
     "Buffer",
     "Build",
     "BuildError",
+    "CompilerUnavailable",
     "Device",
     "DeviceChoice",
     "DeviceError",

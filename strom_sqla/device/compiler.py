@@ -13,27 +13,25 @@ import time
 from pathlib import Path
 
 from strom_sqla.device.discovery import DeviceInfo
-from strom_sqla.device.errors import BuildError
+from strom_sqla.device.errors import BuildError, CompilerUnavailable
 
 TIME_LIMIT = 300.0  # seconds for one build
+_PROGRAM = Path(__file__).with_name("compiler_process.py")
 
 
 class _Process:
     def __init__(self) -> None:
-        try:
-            self._child = subprocess.Popen(
-                [sys.executable, "-P", str(Path(__file__).with_name("compiler_process.py"))],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-                env={**os.environ, "PYTHONPATH": os.pathsep.join(str(entry) for entry in sys.path if entry)},
-                start_new_session=True,  # Ctrl-C is for the parent
-            )
-        except OSError as error:
-            raise BuildError(f"The compiler process did not start: {error}") from None
+        self._child = subprocess.Popen(
+            [sys.executable, "-P", str(_PROGRAM)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(str(entry) for entry in sys.path if entry)},
+            start_new_session=True,  # Ctrl-C is for the parent
+        )
 
-    def ask(self, request: object) -> bytes | str | None:
-        """Returns a binary, a failed build's log, or None if the process has ended."""
+    def ask(self, request: object) -> bytes | str | OSError | None:
+        """Returns a binary, a failed build's log, why it has no context, or None if the process has ended."""
         assert self._child.stdin and self._child.stdout
         watchdog = threading.Timer(TIME_LIMIT, self._child.kill)
         watchdog.daemon = True
@@ -41,7 +39,7 @@ class _Process:
         try:
             pickle.dump(request, self._child.stdin)
             self._child.stdin.flush()
-            answer: bytes | str = pickle.load(self._child.stdout)
+            answer: bytes | str | OSError = pickle.load(self._child.stdout)
         except (OSError, ValueError, EOFError, pickle.UnpicklingError):
             return None
         finally:
@@ -55,27 +53,57 @@ class _Process:
         return self._child.wait()
 
 
-_slots = threading.Semaphore(min(8, max(2, (os.cpu_count() or 1) // 2)))
-_idle: list[_Process] = []
+class Pool:
+    """Each process holds a context on the device, so the pool makes do with fewer where the device has no room."""
 
+    def __init__(self, most_processes: int) -> None:
+        self._most = self._allowed = most_processes
+        self._idle: list[_Process] = []
+        self._busy = 0
+        self._change = threading.Condition()
 
-def compile_source(device: DeviceInfo, source: str, options: str) -> bytes:
-    """Waits for a free process, and then for its build."""
-    with _slots:
+    def compile(self, device: DeviceInfo, source: str, options: str) -> bytes:
+        """Waits for a free process, and then for its build."""
+        request = (device.platform_index, device.index, device.name), source, options
         while True:
+            with self._change:
+                self._change.wait_for(lambda: self._busy < self._allowed)
+                self._busy += 1
+                process = self._idle.pop() if self._idle else None
             try:
-                process, is_new = _idle.pop(), False
-            except IndexError:
-                process, is_new = _Process(), True
-            start = time.monotonic()
-            answer = process.ask(((device.platform_index, device.index, device.name), source, options))
-            if answer is not None:
-                _idle.append(process)
-                if isinstance(answer, str):
-                    raise BuildError(answer)
-                return answer
-            status = process.stop()
-            if time.monotonic() - start >= TIME_LIMIT:
-                raise BuildError(f"The compiler was stopped after {TIME_LIMIT:g} seconds.")
-            if is_new:  # an older process may merely have ended while it was idle
-                raise BuildError(f"The compiler process ended with status {status}.")
+                if (binary := self._try(process, request)) is not None:
+                    return binary
+            except OSError as error:
+                with self._change:
+                    others = self._busy - 1 + len(self._idle)
+                    if not others:
+                        raise CompilerUnavailable(f"No kernel compiler can be started now: {error}.") from None
+                    self._allowed = min(self._allowed, others)
+            finally:
+                with self._change:
+                    self._busy -= 1
+                    self._change.notify_all()
+
+    def _try(self, idle: _Process | None, request: object) -> bytes | None:
+        """Gives None if the process had ended while it was idle. Raises OSError if it cannot reach the device."""
+        process, start = idle or _Process(), time.monotonic()
+        answer = process.ask(request)
+        if isinstance(answer, bytes | str):
+            with self._change:
+                self._idle.append(process)
+            if isinstance(answer, str):
+                raise BuildError(answer)
+            return answer
+        status = process.stop()
+        if answer is not None:
+            raise answer
+        if time.monotonic() - start >= TIME_LIMIT:
+            raise BuildError(f"The compiler was stopped after {TIME_LIMIT:g} seconds.")
+        if idle is None:
+            raise BuildError(f"The compiler process ended with status {status}.")
+        with self._change:
+            self._allowed = self._most  # After a quiet time there may be room again.
+        return None
+
+
+pool = Pool(min(8, max(2, (os.cpu_count() or 1) // 2)))

@@ -1,4 +1,4 @@
-"""The program of a compiler process: reads requests from its input, and writes binaries or logs to its output.
+"""The program of a compiler process: reads requests from its input, and writes binaries, logs or errors to its output.
 
 It runs as a script and imports nothing of the package, so that it starts quickly.
 """
@@ -11,7 +11,7 @@ import threading
 from functools import cache
 from typing import Any
 
-_IDLE_SECONDS = 600  # a context holds hundreds of megabytes of a GPU's memory
+_IDLE_SECONDS = 30  # a context holds hundreds of megabytes of a GPU's memory
 
 
 @cache
@@ -24,14 +24,14 @@ def _context(platform_index: int, index: int, name: str) -> Any:
     return pyopencl.Context([device])
 
 
-def _compile(place: tuple[int, int, str], source: str, options: str) -> bytes | str:
+def _compile(place: tuple[int, int, str], source: str, options: str) -> bytes | str | OSError:
     import pyopencl
 
     try:
         context = _context(*place)
         program = pyopencl._cl._Program(context, source)  # the public class adds a disk cache of its own
     except (pyopencl.Error, LookupError) as error:
-        return str(error)
+        return OSError(str(error))
     try:
         program._build(options.encode())
         binaries: Any = program.get_info(pyopencl.program_info.BINARIES)

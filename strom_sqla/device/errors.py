@@ -7,6 +7,10 @@ class OutOfMemory(Declined):
     """Memory is short. Freeing some may help."""
 
 
+class CompilerUnavailable(Declined):
+    """No compiler process could reach the device. That says nothing of the program, so its build is tried again."""
+
+
 class DeviceError(Exception):
     """A device or its compiler failed."""
 

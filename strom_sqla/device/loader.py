@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any
 
-from strom_sqla.device.compiler import compile_source
+from strom_sqla.device import compiler
 from strom_sqla.device.discovery import DeviceInfo
 from strom_sqla.device.disk_cache import DiskCache
 from strom_sqla.device.errors import BuildError
@@ -42,7 +42,7 @@ class Loader:
         if binary := self.disk.get(key):
             with suppress(BuildError):  # a driver may refuse what it once made
                 return self._from_binary(binary, options, group_size, from_disk=True)
-        binary = compile_source(self.device, source, options)
+        binary = compiler.pool.compile(self.device, source, options)
         self.disk.put(key, binary)
         return self._from_binary(binary, options, group_size, from_disk=False)
 

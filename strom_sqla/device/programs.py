@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 from weakref import WeakValueDictionary
 
-from strom_sqla.device.errors import BuildError
+from strom_sqla.device.errors import BuildError, CompilerUnavailable
 from strom_sqla.device.loader import Kernel, Loader
 from strom_sqla.kernels import library_source
+
+RETRY_SECONDS = 10.0  # after no compiler could be started
 
 
 class _Request(NamedTuple):
@@ -40,14 +42,22 @@ class Build:
         self._kernel: Kernel | None = None
         self._log = ""
         self._seconds = 0.0
+        self._retry_at: float | None = None
+
+    @property
+    def has_lapsed(self) -> bool:
+        """Whether it never reached a compiler, and a new request would try again."""
+        return self._retry_at is not None and time.monotonic() >= self._retry_at
 
     def done(self) -> bool:
         return self._finished.is_set()
 
     def kernel(self) -> Kernel:
-        """Waits for the build. Raises BuildError if it failed."""
+        """Waits for the build. Raises BuildError if it failed, and CompilerUnavailable if it could not start."""
         if self._kernel is None:
             self._finished.wait()
+        if self._retry_at is not None:
+            raise CompilerUnavailable(self._log)
         if self._kernel is None:
             raise BuildError(self._log or "The build was interrupted.")
         return self._kernel
@@ -69,7 +79,7 @@ class ProgramCache:
         request = _Request(source, libraries, optimize, group_size)
         with self._lock:
             build = self._builds.get(request)
-            if build is None:
+            if build is None or build.has_lapsed:
                 build = Build()
                 arguments = (build, request, library_source(libraries) + source)
                 threading.Thread(target=self._build, args=arguments, name="strom-build", daemon=True).start()
@@ -101,6 +111,8 @@ class ProgramCache:
             kernel = self._loader.load(text, request.optimize, request.group_size)
         except BuildError as error:
             build._log = error.log
+        except CompilerUnavailable as error:
+            build._log, build._retry_at = error.reasons[0], time.monotonic() + RETRY_SECONDS
         finally:
             with self._lock:
                 build._seconds = time.perf_counter() - start

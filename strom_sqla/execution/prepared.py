@@ -20,7 +20,7 @@ from strom_sqla.plan.statistics import Domain, TableProfile
 from strom_sqla.plan.types import Datum
 
 if TYPE_CHECKING:
-    from strom_sqla.device import Device, Kernel
+    from strom_sqla.device import Build, Device, Kernel
     from strom_sqla.store import TableVersion
 
 # How much more room the next run gets than any so far has used.
@@ -51,10 +51,8 @@ class PreparedPlan:
         self._program = program = generate(plan, facts, device.traits, answers)
         self._layout = ParameterLayout(program.words)
         self._decoder = Decoder(program.output.layout.forms, program.output.layout.fields)
-        self._builds = [
-            device.programs.request(launch.source, launch.libraries, optimize_kernels, program.group_size)
-            for launch in program.launches
-        ]
+        self._optimize_kernels = optimize_kernels
+        self._builds = self._request_builds()
         self.ranks = {ranking.collation: Ranks() for ranking in program.rankings}  # for the caller to replace
         self._kernels: list[Kernel] = []
         self._sizes = {capacity: capacity.initial for capacity in program.capacities}
@@ -69,11 +67,11 @@ class PreparedPlan:
         return self._program.operators
 
     def ready(self) -> bool:
-        return bool(self._kernels) or all(build.done() for build in self._builds)
+        return bool(self._kernels) or all(build.done() for build in self._current_builds())
 
     def run(self, tables: Mapping[Table, TableVersion], values: Sequence[Datum], verdicts: Verdicts) -> Result:
         program = self._program
-        self._kernels = self._kernels or [build.kernel() for build in self._builds]
+        self._kernels = self._kernels or [build.kernel() for build in self._current_builds()]
         tables = {**tables, **self._lookup_tables} if self._lookup_tables else tables
         with self._device.lock:
             run = Run(program, self._kernels, self._layout, self._device, tables, dict(self._sizes))
@@ -82,6 +80,17 @@ class PreparedPlan:
         count = run.count
         operators = (OperatorRows(o.name, count(o.rows_in), count(o.rows_out), o.beneath) for o in program.operators)
         return Result(program.output.layout, self._decoder, rows, memoryview(text), tuple(operators))
+
+    def _request_builds(self) -> list[Build]:
+        request, group_size = self._device.programs.request, self._program.group_size
+        return [
+            request(each.source, each.libraries, self._optimize_kernels, group_size) for each in self._program.launches
+        ]
+
+    def _current_builds(self) -> list[Build]:
+        if any(build.has_lapsed for build in self._builds):
+            self._builds = self._request_builds()
+        return self._builds
 
     def _learn(self, status: Sequence[int]) -> None:
         for capacity, peak in self._peaks.items():

@@ -9,6 +9,7 @@ from time import perf_counter
 
 from strom_sqla import store
 from strom_sqla.backends.session import Session, TransactionLost
+from strom_sqla.device import CompilerUnavailable
 from strom_sqla.errors import Declined
 from strom_sqla.execution import KernelFault, Result, Unranked
 from strom_sqla.options import Mode
@@ -57,6 +58,8 @@ class Preparation:
             self._prepare()
         except _NotYet as not_yet:
             seen.put_off(not_yet.due, (not_yet.reason,))
+        except CompilerUnavailable as unavailable:
+            seen.put_off(seen.spent + perf_counter() - started, unavailable.reasons)
         except TransactionLost:
             seen.put_off(seen.spent + perf_counter() - started, (_INTERRUPTED,))
         except Declined as declined:

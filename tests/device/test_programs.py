@@ -2,11 +2,13 @@
 
 import os
 import time
+from unittest import mock
 
 import numpy as np
 import pytest
 
-from strom_sqla.device import BuildError, DeviceChoice, compiler, open_device
+import strom_sqla
+from strom_sqla.device import BuildError, DeviceChoice, compiler, open_device, programs
 from strom_sqla.device.disk_cache import DiskCache
 
 
@@ -106,8 +108,50 @@ def test_a_build_that_overruns_is_stopped_and_the_next_one_works(tmp_path, monke
 def test_a_compiler_process_that_ended_while_idle_is_replaced(tmp_path):
     device = opened(tmp_path)
     device.programs.request(writing(1), (), True, 1).kernel()
-    compiler._idle[-1].stop()
+    compiler.pool._idle[-1].stop()
     assert answer(device, device.programs.request(writing(6), (), True, 1)) == 6
+
+
+@pytest.fixture
+def room_for_contexts(tmp_path, monkeypatch):
+    """Sets how many more compiler processes get a context, as on a GPU whose memory is nearly full."""
+    open_device(DeviceChoice())
+    tickets, program = tmp_path / "tickets", tmp_path / "crowded.py"
+    tickets.mkdir()
+    program.write_text(
+        f"""import contextlib, pathlib, runpy, pyopencl
+def refuse(devices):
+    raise LookupError("Context failed: OUT_OF_HOST_MEMORY")
+for ticket in pathlib.Path({str(tickets)!r}).iterdir():
+    with contextlib.suppress(FileNotFoundError):
+        ticket.unlink()
+        break
+else:
+    pyopencl.Context = refuse
+runpy.run_path({str(compiler._PROGRAM)!r}, run_name="__main__")
+"""
+    )
+    monkeypatch.setattr(compiler, "_PROGRAM", program)
+    monkeypatch.setattr(compiler, "pool", compiler.Pool(3))
+    return lambda count: [(tickets / str(number)).touch() for number in range(count)]
+
+
+def test_builds_share_the_one_process_that_the_device_has_room_for(tmp_path, room_for_contexts):
+    room_for_contexts(1)
+    device = opened(tmp_path)
+    builds = [device.programs.request(writing(number), (), True, 1) for number in range(3)]
+    assert [answer(device, build) for build in builds] == [0, 1, 2]
+
+
+def test_a_statement_reaches_the_device_once_a_compiler_can_start(duckdb_database, tmp_path, room_for_contexts):
+    duckdb_database.run("CREATE TABLE t AS SELECT 3 AS i")
+    engine = duckdb_database.accelerated(strom_mode="always", strom_cache_dir=tmp_path)
+    with engine.connect() as connection, mock.patch.object(programs, "RETRY_SECONDS", 0):
+        assert connection.exec_driver_sql("SELECT i + 1 FROM t").all() == [(4,)]
+        assert "No kernel compiler can be started now" in strom_sqla.last_report(engine).reasons[0]
+        room_for_contexts(1)
+        assert connection.exec_driver_sql("SELECT i + 1 FROM t").all() == [(4,)]
+        assert strom_sqla.last_report(engine).route == "device"
 
 
 def test_the_disk_cache_drops_the_least_recently_used(tmp_path):

@@ -5,7 +5,6 @@ import multiprocessing
 import re
 import shutil
 import tempfile
-import threading
 import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
@@ -163,7 +162,7 @@ def _serve(campaign, urls, pipe):
     patch = pytest.MonkeyPatch()
     patch.setattr(router, "RAISE_INTERNAL_ERRORS", True)
     patch.setattr(strings, "MANY_ROWS", 30)  # so that small tables too have text without a dictionary
-    patch.setattr(compiler, "_slots", threading.Semaphore(2))  # Each compiler process holds a context on the device.
+    patch.setattr(compiler, "pool", compiler.Pool(2))  # Each compiler process holds a context on the device.
     if campaign.is_hostile:
         hostile.apply(patch)
     # Only one process may have a DuckDB file open.
