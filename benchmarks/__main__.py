@@ -33,7 +33,7 @@ def _options(arguments: list[str] | None) -> argparse.Namespace:
     add("--queries", type=_numbers, help="such as 1,3,5-8 (default: all)")
     add("--runs", type=int, default=3, help="runs after the first, each with new literals (default: 3)")
     add("--seed", type=int, default=1, help="of the first run's literals; each later run takes the next (default: 1)")
-    add("--mode", choices=["auto", "always"], default="always", help="strom_mode (default: always)")
+    add("--mode", choices=["auto", "always"], default="always", help="auto is warmed after run 1 (default: always)")
     add("--json", type=Path, metavar="FILE", help="write every run there, after each query")
     add("--data", type=Path, metavar="FOLDER", help="keep the DuckDB file there, and use it again")
     options = parser.parse_args(arguments)
@@ -76,7 +76,7 @@ def main(arguments: list[str] | None = None) -> int:
         print(f"\n{table.HEADING}", flush=True)
         measurements = []
         for number, variants in texts.items():
-            measurements.append(measure(number, variants, plain, accelerated))
+            measurements.append(measure(number, variants, plain, accelerated, warms=options.mode == "auto"))
             print(table.line(measurements[-1]), flush=True)
             if options.json:
                 record = {**setup, "queries": [asdict(measurement) for measurement in measurements]}

@@ -49,12 +49,21 @@ class Measurement:
         return self.error is None and all(run.difference is None for run in self.runs)
 
 
-def measure(number: int, texts: list[str], plain: sqlalchemy.Engine, accelerated: sqlalchemy.Engine) -> Measurement:
-    """Each engine runs all the texts in a row, so that neither is timed with caches that the other has just emptied."""
+def measure(
+    number: int, texts: list[str], plain: sqlalchemy.Engine, accelerated: sqlalchemy.Engine, warms: bool = False
+) -> Measurement:
+    """Each engine runs all the texts in a row, so that neither is timed with caches that the other has just emptied.
+
+    `warms` does, after the first run, what the background of mode `auto` would get to in time.
+    """
     with plain.connect() as oracle, accelerated.connect() as subject:
         try:
             expected = [timed(oracle, text) for text in texts]
-            actual = [(*timed(subject, text), strom_sqla.last_report(subject)) for text in texts]
+            actual = []
+            for text in texts:
+                if warms and len(actual) == 1:
+                    strom_sqla.warm(accelerated, statements=texts)
+                actual.append((*timed(subject, text), strom_sqla.last_report(subject)))
         except sqlalchemy.exc.DBAPIError as error:
             return Measurement(number, [], str(error.orig))
         runs = [

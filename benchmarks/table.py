@@ -29,7 +29,13 @@ def summary(measurements: list[Measurement]) -> str:
         f"Routes: {', '.join(f'{count} {route}' for route, count in routes.most_common()) or 'none'}. "
         f"Device: {', '.join(sorted(devices)) or 'none'}. "
         f"Answers agree: {sum(measurement.agrees for measurement in measurements)} of {len(measurements)}."
+        f"{_worst(timed)}"
     )
+
+
+def _worst(measurements: list[Measurement]) -> str:
+    ratios = [(m.later[0] / m.later[1], m.number) for m in measurements if m.later]
+    return "\nLowest ratio of later runs: {:.2f}×, Q{}.".format(*min(ratios)) if ratios else ""
 
 
 def _means(pairs: list[tuple[float, float] | None]) -> tuple[float, float] | None:

@@ -20,6 +20,14 @@ def test_runs_a_query_on_the_device_and_records_each_run(database, tmp_path, cap
     assert "Answers agree: 1 of 1." in capsys.readouterr().out
 
 
+def test_mode_auto_is_warmed_after_the_first_run(tmp_path, capsys):
+    path = tmp_path / "runs.json"
+    assert main(["tpch", "--mode=auto", "--scale=0.01", "--queries=6", "--runs=1", f"--json={path}"]) == 0
+    first, later = json.loads(path.read_text())["queries"][0]["runs"]
+    assert first["route"] == "database" and first["reasons"] != later["reasons"]
+    assert re.search(r"Lowest ratio of later runs: [\d.]+×, Q6", capsys.readouterr().out)
+
+
 def test_overheads_are_measured_without_a_load(capsys):
     overheads.main(["--rows=1000", "--runs=10"])
     printed = capsys.readouterr().out
