@@ -112,7 +112,7 @@ def _device_types(value: object) -> tuple[str, ...]:
 _NUMBER = r"(\d[\d_]*\.?\d*(?:e\+?\d\d?)?|\.\d+)"
 
 
-def _size(value: object) -> int:
+def read_size(value: object) -> int:
     match = re.fullmatch(rf"{_NUMBER}\s*(?:([kmgt])(i?))?(?:b|bytes)?", _word(value))
     if match is None:
         raise ValueError
@@ -125,7 +125,7 @@ def _size(value: object) -> int:
 
 def _memory_limit(value: object) -> int | float:
     percentage = re.fullmatch(rf"{_NUMBER}\s*%", _word(value))
-    limit = float(percentage[1]) / 100 if percentage else _size(value)
+    limit = float(percentage[1]) / 100 if percentage else read_size(value)
     if limit <= 0 or (percentage and limit > 1):
         raise ValueError
     return limit
@@ -163,7 +163,7 @@ _OPTIONS = {
     "strom_device_types": _Option(_device_types, "one or more of 'gpu', 'cpu', 'accelerator' and 'any'"),
     "strom_memory_limit": _Option(_memory_limit, "a positive number of bytes, a size like '8GB' or a share like '50%'"),
     "strom_cache_dir": _Option(_folder, "the path of a folder"),
-    "strom_program_cache_limit": _Option(_size, "a number of bytes or a size like '256MB'"),
+    "strom_program_cache_limit": _Option(read_size, "a number of bytes or a size like '256MB'"),
     "strom_kernel_optimize": _FLAG,
 }
 OPTION_NAMES = tuple(_OPTIONS)

@@ -39,7 +39,8 @@ def git_url(folder):
 def test_the_installed_package_runs_a_join_on_the_device(source, tmp_path):
     site, work = tmp_path / "site", tmp_path / "work"
     run(*PIP, "install", *OFFLINE, "--no-compile", "--target", site, source(tmp_path), cwd=tmp_path)
-    assert {path.name.partition("-")[0] for path in site.iterdir()} == {"strom_sqla"}
+    assert {path.name.partition("-")[0] for path in site.iterdir()} == {"bin", "strom_sqla"}
+    assert (site / "bin" / "strom").exists()
 
     work.mkdir()
     shutil.copy(ROOT / "examples" / "first_query.py", work)

@@ -12,6 +12,7 @@ import sqlalchemy
 from sqlalchemy import Connection, Dialect, Engine, Executable, TableClause
 
 from strom_sqla.errors import Declined
+from strom_sqla.options import read_options
 from strom_sqla.router.report import Report, ReportLog, printable
 
 if TYPE_CHECKING:
@@ -131,8 +132,9 @@ def program_info(engine: Engine | Connection) -> list[ProgramInfo]:
 def device_info() -> list[DeviceInfo]:
     """Every OpenCL device, the best first, each with the reason if it was turned down."""
     from strom_sqla import device
+    from strom_sqla.router.devices import choice_of
 
-    return device.device_info()
+    return device.device_info(choice_of(read_options({}, {})))
 
 
 def _dialect(target: object) -> AcceleratedDialect:

@@ -11,12 +11,19 @@ import sys
 import threading
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 from strom_sqla.device.discovery import DeviceInfo
 from strom_sqla.device.errors import BuildError, CompilerUnavailable
 
 TIME_LIMIT = 300.0  # seconds for one build
 _PROGRAM = Path(__file__).with_name("compiler_process.py")
+
+
+class Compiled(NamedTuple):
+    binary: bytes
+    log: str
+    seconds: float
 
 
 class _Process:
@@ -30,8 +37,8 @@ class _Process:
             start_new_session=True,  # Ctrl-C is for the parent
         )
 
-    def ask(self, request: object) -> bytes | str | OSError | None:
-        """Returns a binary, a failed build's log, why it has no context, or None if the process has ended."""
+    def ask(self, request: object) -> tuple[bytes | None, str] | OSError | None:
+        """Returns any binary with the build's log; or why the process has no context; or None if it has ended."""
         assert self._child.stdin and self._child.stdout
         watchdog = threading.Timer(TIME_LIMIT, self._child.kill)
         watchdog.daemon = True
@@ -39,7 +46,7 @@ class _Process:
         try:
             pickle.dump(request, self._child.stdin)
             self._child.stdin.flush()
-            answer: bytes | str | OSError = pickle.load(self._child.stdout)
+            answer: tuple[bytes | None, str] | OSError = pickle.load(self._child.stdout)
         except (OSError, ValueError, EOFError, pickle.UnpicklingError):
             return None
         finally:
@@ -62,7 +69,7 @@ class Pool:
         self._busy = 0
         self._change = threading.Condition()
 
-    def compile(self, device: DeviceInfo, source: str, options: str) -> bytes:
+    def compile(self, device: DeviceInfo, source: str, options: str) -> Compiled:
         """Waits for a free process, and then for its build."""
         request = (device.platform_index, device.index, device.name), source, options
         while True:
@@ -71,8 +78,8 @@ class Pool:
                 self._busy += 1
                 process = self._idle.pop() if self._idle else None
             try:
-                if (binary := self._try(process, request)) is not None:
-                    return binary
+                if (compiled := self._try(process, request)) is not None:
+                    return compiled
             except OSError as error:
                 with self._change:
                     others = self._busy - 1 + len(self._idle)
@@ -84,16 +91,17 @@ class Pool:
                     self._busy -= 1
                     self._change.notify_all()
 
-    def _try(self, idle: _Process | None, request: object) -> bytes | None:
+    def _try(self, idle: _Process | None, request: object) -> Compiled | None:
         """Gives None if the process had ended while it was idle. Raises OSError if it cannot reach the device."""
         process, start = idle or _Process(), time.monotonic()
         answer = process.ask(request)
-        if isinstance(answer, bytes | str):
+        if isinstance(answer, tuple):
             with self._change:
                 self._idle.append(process)
-            if isinstance(answer, str):
-                raise BuildError(answer)
-            return answer
+            binary, log = answer
+            if binary is None:
+                raise BuildError(log)
+            return Compiled(binary, log, time.monotonic() - start)
         status = process.stop()
         if answer is not None:
             raise answer

@@ -1,4 +1,4 @@
-"""The program of a compiler process: reads requests from its input, and writes binaries, logs or errors to its output.
+"""The program of a compiler process: reads requests from its input, and writes binaries and logs to its output.
 
 It runs as a script and imports nothing of the package, so that it starts quickly.
 """
@@ -24,7 +24,7 @@ def _context(platform_index: int, index: int, name: str) -> Any:
     return pyopencl.Context([device])
 
 
-def _compile(place: tuple[int, int, str], source: str, options: str) -> bytes | str | OSError:
+def _compile(place: tuple[int, int, str], source: str, options: str) -> tuple[bytes | None, str] | OSError:
     import pyopencl
 
     try:
@@ -36,8 +36,11 @@ def _compile(place: tuple[int, int, str], source: str, options: str) -> bytes | 
         program._build(options.encode())
         binaries: Any = program.get_info(pyopencl.program_info.BINARIES)
     except pyopencl.Error as error:
-        return f"{error}\n{program.get_build_info(context.devices[0], pyopencl.program_build_info.LOG)}"
-    return bytes(binaries[0])
+        binary, complaint = None, f"{error}\n"
+    else:
+        binary, complaint = bytes(binaries[0]), ""
+    log = program.get_build_info(context.devices[0], pyopencl.program_build_info.LOG)
+    return binary, f"{complaint}{log}".strip()
 
 
 def _listen(requests: "queue.Queue[Any]") -> None:

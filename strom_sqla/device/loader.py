@@ -4,14 +4,16 @@ import atexit
 import threading
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from hashlib import sha256
 from typing import Any
 
 from strom_sqla.device import compiler
 from strom_sqla.device.discovery import DeviceInfo
-from strom_sqla.device.disk_cache import DiskCache
+from strom_sqla.device.disk_cache import BuildRecord, DiskCache
 from strom_sqla.device.errors import BuildError
 from strom_sqla.device.opencl import FORKED, cl
+from strom_sqla.kernels import library_source
 
 # A background thread that is inside the driver while the interpreter shuts down would crash it.
 _loading = threading.Lock()
@@ -32,18 +34,24 @@ class Loader:
     context: Any
     disk: DiskCache
 
-    def load(self, source: str, optimize: bool, group_size: int) -> Kernel:
-        """Returns the source's kernel `run`. Waits for the compiler."""
+    def load(self, source: str, optimize: bool, group_size: int, libraries: tuple[str, ...] = ()) -> Kernel:
+        """Returns the kernel `run` of the libraries followed by the source. Waits for the compiler."""
         if cl.forked:
             raise BuildError(FORKED)
         options = "-cl-std=CL1.2" if optimize else "-cl-std=CL1.2 -cl-opt-disable"
-        identity = (self.device.platform, self.device.name, self.device.driver, options, source)
+        text = library_source(libraries) + source
+        identity = (self.device.platform, self.device.name, self.device.driver, options, text)
         key = sha256("\0".join(identity).encode()).hexdigest()
         if binary := self.disk.get(key):
             with suppress(BuildError):  # a driver may refuse what it once made
                 return self._from_binary(binary, options, group_size, from_disk=True)
-        binary = compiler.pool.compile(self.device, source, options)
-        self.disk.put(key, binary)
+        record = partial(BuildRecord, self.device.name, optimize, list(libraries), source)
+        try:
+            binary, log, seconds = compiler.pool.compile(self.device, text, options)
+        except BuildError as error:
+            self.disk.put(key, None, record(0.0, error.log))
+            raise
+        self.disk.put(key, binary, record(seconds, log))
         return self._from_binary(binary, options, group_size, from_disk=False)
 
     def _from_binary(self, binary: bytes, options: str, group_size: int, from_disk: bool) -> Kernel:

@@ -9,7 +9,6 @@ from weakref import WeakValueDictionary
 
 from strom_sqla.device.errors import BuildError, CompilerUnavailable
 from strom_sqla.device.loader import Kernel, Loader
-from strom_sqla.kernels import library_source
 
 RETRY_SECONDS = 10.0  # after no compiler could be started
 
@@ -81,8 +80,7 @@ class ProgramCache:
             build = self._builds.get(request)
             if build is None or build.has_lapsed:
                 build = Build()
-                arguments = (build, request, library_source(libraries) + source)
-                threading.Thread(target=self._build, args=arguments, name="strom-build", daemon=True).start()
+                threading.Thread(target=self._build, args=(build, request), name="strom-build", daemon=True).start()
                 self._builds[request] = build
             self._builds.move_to_end(request)
             return build
@@ -104,11 +102,11 @@ class ProgramCache:
                 for request, build in self._builds.items()
             ]
 
-    def _build(self, build: Build, request: _Request, text: str) -> None:
+    def _build(self, build: Build, request: _Request) -> None:
         start = time.perf_counter()
         kernel = None
         try:
-            kernel = self._loader.load(text, request.optimize, request.group_size)
+            kernel = self._loader.load(request.source, request.optimize, request.group_size, request.libraries)
         except BuildError as error:
             build._log = error.log
         except CompilerUnavailable as error:

@@ -69,15 +69,32 @@ def _no_device() -> NoDeviceError:
         + (info.reason or _failures.get(info) or "The options rule it out.")
         for info in _devices()
     ]
-    return NoDeviceError(f"No OpenCL device is usable.{''.join(verdicts)} {_ADVICE}")
+    is_narrowed = any(info.usable and info not in _failures for info in _devices())
+    advice = "Change strom_platform, strom_devices or strom_device_types." if is_narrowed else _ADVICE
+    return NoDeviceError(f"No OpenCL device is usable.{''.join(verdicts)} {advice}")
 
 
-def device_info() -> list[DeviceInfo]:
-    """Lists every OpenCL device, the best first, each with the reason if it was turned down. Probes them all."""
+def device_info(choice: DeviceChoice | None = None) -> list[DeviceInfo]:
+    """Lists every OpenCL device, the best first, each with the reason if it was turned down. Probes them all.
+
+    Of the choice, only the cache counts.
+    """
     _require_own_drivers()
-    settings = _settings(DeviceChoice())
+    settings = _settings(choice or DeviceChoice())
     with _lock:
         return [replace(info, reason=_fault(info, settings)) for info in _devices()]
+
+
+def handle_of(info: DeviceInfo) -> Any:
+    """pyopencl's own device."""
+    place = info.platform_index, info.index
+    return next(handle for each, handle in _devices().items() if (each.platform_index, each.index) == place)
+
+
+def disk_cache(choice: DeviceChoice) -> DiskCache:
+    """Loads no driver."""
+    settings = _settings(choice)
+    return DiskCache(settings.folder, settings.limit)
 
 
 def _require_own_drivers() -> None:
@@ -89,6 +106,8 @@ def _settings(choice: DeviceChoice) -> _Settings:
     folder = Path(choice.cache_dir or user_cache_path("strom-sqla")).expanduser().absolute() / "programs"
     limit = _PROGRAM_CACHE_LIMIT if choice.program_cache_limit is None else choice.program_cache_limit
     name = os.environ.get("STROM_SCHEDULE", "").strip().lower()
+    if name not in ("", "gpu", "cpu"):
+        raise NoDeviceError(f"STROM_SCHEDULE takes 'gpu' or 'cpu', not {name!r}.")
     return _Settings(folder, limit, choice.schedule or (Schedule(name) if name else None))
 
 

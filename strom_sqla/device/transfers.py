@@ -21,9 +21,9 @@ def as_bytes(data: Any) -> Bytes:
     return np.frombuffer(data, np.uint8)
 
 
-def _pinned(queue: Any) -> Bytes:
-    buffer = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, STAGE_BYTES)
-    array, _ = cl.enqueue_map_buffer(queue, buffer, cl.map_flags.READ | cl.map_flags.WRITE, 0, STAGE_BYTES, np.uint8)
+def pinned(queue: Any, size: int = STAGE_BYTES) -> Bytes:
+    buffer = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, size)
+    array, _ = cl.enqueue_map_buffer(queue, buffer, cl.map_flags.READ | cl.map_flags.WRITE, 0, size, np.uint8)
     return cast(Bytes, array)
 
 
@@ -37,9 +37,9 @@ class Transfers:
         self._enqueue_read = cl._cl._enqueue_read_buffer
         self._writes: list[Any] = []
         self._read_lock = threading.Lock()
-        self._read_stage = _pinned(queue)
+        self._read_stage = pinned(queue)
         self._upload_lock = threading.Lock()
-        self._upload_stages = (_pinned(queue), _pinned(queue))
+        self._upload_stages = (pinned(queue), pinned(queue))
 
     def upload(self, target: Buffer, data: Bytes) -> None:
         """Fills `target` with `data` and then zeros. One stage travels while the other is filled."""

@@ -13,6 +13,17 @@ from strom_sqla.options import Options
 Found = TypeVar("Found")
 
 
+def choice_of(options: Options) -> DeviceChoice:
+    return DeviceChoice(
+        platform=options.platform,
+        devices=options.devices,
+        device_types=options.device_types,
+        cache_dir=options.cache_dir,
+        program_cache_limit=options.program_cache_limit,
+        memory_limit=options.memory_limit,
+    )
+
+
 class ChosenDevice:
     """Where there is no device, its methods raise Declined, and the first to find that out warns."""
 
@@ -43,15 +54,7 @@ class ChosenDevice:
 
     def _seek(self, seek: Callable[[DeviceChoice], Found]) -> Found:
         if self._absence is None:
-            options = self._options
-            choice = self._choice = self._choice or DeviceChoice(
-                platform=options.platform,
-                devices=options.devices,
-                device_types=options.device_types,
-                cache_dir=options.cache_dir,
-                program_cache_limit=options.program_cache_limit,
-                memory_limit=options.memory_limit,
-            )
+            choice = self._choice = self._choice or choice_of(self._options)
             try:
                 return seek(choice)
             except NoDeviceError as error:

@@ -16,8 +16,8 @@ _SHOWN_CHARACTERS = 200
 _COLOURS = {"device": "#1a7f37", "split": "#9a6700", "database": "#57606a"}
 _PASSWORD = re.compile(
     r"""((?:\b|_)(?:password|secret|secret_access_key|token)\s*=?\s*)E?'(?:[^']|'')*'?
-    | ((?:\b|_)(?:ssl)?password=)[^\s&']+
-    | (://[^\s:/@']*:)[^\s'/]+(?=@)""",
+    | ((?:\b|_)(?:password|sslpassword|token)=)[^\s&']+
+    | (://[^\s:/@']*:)[^\s']+(?=@)""",
     re.IGNORECASE | re.VERBOSE,
 )
 

@@ -4,7 +4,7 @@ from strom_sqla.sql.binding import BoundStatement, Unbindable, bind
 from strom_sqla.sql.catalog import Catalog
 from strom_sqla.sql.literals import ParameterStyle
 from strom_sqla.sql.rules import Rules
-from strom_sqla.sql.statement import Statement, outline, read_statement
+from strom_sqla.sql.statement import Statement, outline, read_statement, split_script
 
 __all__ = [
     "BoundStatement",
@@ -16,4 +16,5 @@ __all__ = [
     "bind",
     "outline",
     "read_statement",
+    "split_script",
 ]

@@ -89,6 +89,21 @@ def outline(text: str, parameters: Any, style: ParameterStyle) -> Statement:
     return read(text, style is ParameterStyle.NATIVE, parameters is not None)[0]
 
 
+def split_script(script: str) -> list[tuple[int, str]]:
+    """Each statement with its first line's number. Leaves out the commands of psql and DuckDB's shell between them."""
+
+    def mask(token: re.Match[str]) -> str:
+        return (" " if token[0].startswith(("--", "/*")) else token[0][0]) * len(token[0])
+
+    statements, line, counted = [], 1, 0
+    for found in re.finditer(r"(?:\s|[\\.][a-z].*)*+([^;]*)", _PLAIN_TOKENS.sub(mask, script)):
+        if length := len(found[1].rstrip()):
+            start = found.start(1)
+            line, counted = line + script.count("\n", counted, start), start
+            statements.append((line, script[start : start + length]))
+    return statements
+
+
 def _supplies(parameters: Any, keys: list[int | str], style: ParameterStyle) -> bool:
     if isinstance(parameters, Mapping):
         exact = style is ParameterStyle.NATIVE

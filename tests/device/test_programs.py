@@ -74,7 +74,7 @@ def test_a_program_comes_from_disk_unless_its_file_is_damaged(tmp_path):
         return build.kernel().from_disk
 
     assert [from_disk(10**9), from_disk(10**9 + 1)] == [False, True]
-    (path,) = (tmp_path / "programs").iterdir()
+    (path,) = (tmp_path / "programs").glob("*.bin")
     path.write_bytes(path.read_bytes()[:-10])
     assert [from_disk(10**9 + 2), from_disk(10**9 + 3)] == [False, True]
 
