@@ -70,7 +70,7 @@ def _no_device() -> NoDeviceError:
         for info in _devices()
     ]
     is_narrowed = any(info.usable and info not in _failures for info in _devices())
-    advice = "Change strom_platform, strom_devices or strom_device_types." if is_narrowed else _ADVICE
+    advice = "Check strom_platform, strom_devices and strom_device_types. " * is_narrowed + _ADVICE
     return NoDeviceError(f"No OpenCL device is usable.{''.join(verdicts)} {advice}")
 
 
