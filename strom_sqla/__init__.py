@@ -1,5 +1,6 @@
 """Runs analytic SQLAlchemy queries on DuckDB and PostgreSQL as generated OpenCL kernels."""
 
+from strom_sqla import dbapi
 from strom_sqla.adapters import events, registration  # noqa: F401 (importing `events` defines the event)
 from strom_sqla.adapters.calls import (
     cache_info,
@@ -24,6 +25,7 @@ __all__ = [
     "cache_info",
     "clear_cache",
     "counters",
+    "dbapi",
     "device_info",
     "explain",
     "last_report",

@@ -149,6 +149,10 @@ def _dialect(target: object) -> AcceleratedDialect:
 
 
 def _report_log(target: object) -> ReportLog:
+    from strom_sqla.adapters.wrapping import Wrapper
+
+    if isinstance(target, Wrapper):
+        return target._routing.reports
     dialect = _dialect(target)
     connection = getattr(target, "sync_connection", target)
     return dialect.reports_of(connection) if isinstance(connection, Connection) else dialect.router.reports

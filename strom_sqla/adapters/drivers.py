@@ -1,4 +1,4 @@
-"""For each of SQLAlchemy's drivers, the way from a pooled connection to a backend's session."""
+"""For each driver, the way from a connection to a backend's session."""
 
 from contextlib import closing
 from typing import Any
@@ -95,6 +95,28 @@ class _DuckDBLink(DriverLink):
             inner = WatchedConnection(inner, exclusive=False)
             setattr(self._connection, self._INNER, inner)
         return open_session(inner)
+
+
+class BareDuckDBLink(DriverLink):
+    """A connection of DuckDB's own, which its maker may still use unseen."""
+
+    works_while_fetching = True
+
+    def __init__(self, connection: Any) -> None:
+        from strom_sqla.backends.duckdb import Error, WatchedConnection
+
+        self.watched = WatchedConnection(connection, exclusive=False)
+        self.watched.execute("")  # leaves no result of the watcher's behind
+        super().__init__(self.watched, Error)
+
+    def answer(self, sql: str, parameters: Parameters) -> Answer:
+        result = self.watched.execute(sql, parameters)  # A cursor would have a transaction of its own.
+        return Answer([column[0] for column in result.description], result.fetchall())
+
+    def _open_session(self) -> Session:
+        from strom_sqla.backends.duckdb import open_session
+
+        return open_session(self.watched)
 
 
 _LINKS: dict[tuple[str, bool], type[DriverLink]] = {

@@ -29,6 +29,7 @@ ADVICE: dict[tuple[str, ...], str] = {
     ("is temporary or unlogged",): "Keep the rows in an ordinary table.",
     ("The transaction is aborted",): "Roll the transaction back, or read the pending result first.",
     ("server-side cursor",): "Leave out stream_results and yield_per for this statement.",
+    ("a row factory", "the driver's own methods"): "Fetch tuples from a plain cursor, with fetchall or fetchmany.",
     ("many sets of parameters",): "Execute it with one set of parameters at a time.",
     ("The setting ", "The settings ", "preserve_insertion_order"): "Give that setting its default value.",
     ("driver is not supported", "`creator`"): "Connect as docs/options.md describes.",

@@ -172,6 +172,7 @@ class DuckDBSession:
             keeps_order = self._observer.setting("preserve_insertion_order")
             # Someone who holds the connection itself may have ended the transaction that it seems to be in.
             if not self._watched.exclusive and not self._observer.probe_transaction():
+                self._watched.forget_transaction()
                 raise Declined("The transaction was ended through DuckDB's own connection.")
             marker = Marker(self._watched, keeps_order, tuple(self._look().sight.settings.items()))
             rows, changes, marks = {}, {}, {table: known.mark for table, known in held.items() if known.is_current}

@@ -198,6 +198,10 @@ class WatchedConnection:
             transaction.signatures = {path: database_signature(path) for path in self.instance.paths}
             transaction.epoch = self.instance.epoch
 
+    def forget_transaction(self) -> None:
+        """Call on finding that it has ended unseen."""
+        self._note(Effect.CONTROL)
+
     def _begin_epoch(self) -> None:
         """Starts an epoch if no connection can be in the middle of a write."""
         instance = self.instance
