@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import warnings
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
@@ -23,6 +24,9 @@ if TYPE_CHECKING:
     from strom_sqla.router.explanation import Explanation
     from strom_sqla.router.link import Request
     from strom_sqla.store import ResidentColumn
+
+_BEGINS_A_QUERY = re.compile(r"\s*(--|/\*|\(|(select|with|from|values)[\s(*])", re.I)  # and is no table's name
+_DTYPE_BACKENDS = (None, "numpy_nullable", "pyarrow")
 
 
 def last_report(engine: Engine | Connection | AsyncEngine | AsyncConnection) -> Report | None:
@@ -50,6 +54,46 @@ def explain(
     dispatcher = _dialect(connection).dispatcher
     with _connected(connection) as connected:
         return explanation.explain(dispatcher, _capture(connected, statement, parameters), analyze)
+
+
+def read_sql(
+    sql: str | Executable,
+    con: Any,
+    index_col: Any = None,
+    coerce_float: bool = True,
+    params: Any = None,
+    parse_dates: Any = None,
+    columns: list[str] | None = None,
+    chunksize: int | None = None,
+    dtype_backend: str | None = None,
+    dtype: Any = None,
+) -> Any:
+    """As `pandas.read_sql`, but builds the frame by columns."""
+    import pandas
+
+    from strom_sqla.adapters.columns import read_columns
+    from strom_sqla.adapters.dialect import AcceleratedDialect
+    from strom_sqla.adapters.frames import as_frame
+
+    is_accelerated = isinstance(con, Engine | Connection) and isinstance(con.dialect, AcceleratedDialect)
+    is_query = _BEGINS_A_QUERY.match(sql) if isinstance(sql, str) else getattr(sql, "is_dml", True) is False
+    if not is_accelerated or not is_query or chunksize is not None or dtype_backend not in _DTYPE_BACKENDS:
+        backend = {} if dtype_backend is None else {"dtype_backend": dtype_backend}
+        return pandas.read_sql(
+            sql, con, index_col, coerce_float, params, parse_dates, columns, chunksize, dtype=dtype, **backend
+        )
+    with _connected(con) as connection:
+        found = read_columns(connection, sql, params)
+    return as_frame(found, index_col, coerce_float, parse_dates, dtype_backend or "numpy", dtype)
+
+
+def read_arrow(sql: str | Executable, con: Engine | Connection, params: Any = None) -> Any:
+    """A query's result as a `pyarrow.Table`, whose types do not depend on the route."""
+    from strom_sqla.adapters.columns import as_table, read_columns
+
+    _dialect(con)
+    with _connected(con) as connection:
+        return as_table(read_columns(connection, sql, params))
 
 
 def warm(

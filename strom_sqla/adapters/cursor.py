@@ -14,6 +14,7 @@ class ResultCursor:
     def __init__(self, rows: Rows, native: Any, in_database: Callable[[], None]) -> None:
         self.description = rows.description
         self.rowcount = rows.rowcount
+        self.columns = rows.columns
         self._rows = iter(rows.rows)
         self._native = native
         self._in_database: Callable[[], None] | None = in_database
@@ -61,6 +62,9 @@ class TimedCursor:
 
     def fetchmany(self, *size: int) -> Any:
         return self._timed(self._native.fetchmany, *size)
+
+    def to_arrow_table(self, *size: int) -> Any:
+        return self._timed(self._native.to_arrow_table, *size)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._native, name)

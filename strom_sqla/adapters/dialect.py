@@ -19,6 +19,7 @@ from strom_sqla.router.report import Report, ReportLog
 from strom_sqla.router.routing import Router
 
 CAPTURE = "_strom_capture"  # an execution option: raise Captured instead of executing
+ARROW_TYPE = "_strom_arrow_type"  # another: `Request.arrow_type`
 _LINK = "strom_sqla.link"
 
 
@@ -152,6 +153,7 @@ class AcceleratedDialect(DefaultDialect):
             accelerate,
             mode is not Mode.AUTO,
             staleness,
+            arrow_type=given.get(ARROW_TYPE),
         )
         if CAPTURE in given:
             raise Captured(request)

@@ -52,13 +52,17 @@ class Decoder:
         words, self._shifts, self._masks, self._biases = np.array(fields, np.uint64).reshape(-1, 4).T[:, :, None].copy()
         self._words = words[:, 0].astype(np.intp)
 
-    def columns(self, rows: Words, text: memoryview) -> list[list[Any]]:
+    def fields(self, rows: Words) -> Integers:
+        """A row of the array for each field."""
         fields = rows.T.take(self._words, 0)
         fields >>= self._shifts
         fields &= self._masks
         fields -= self._biases
-        signed = fields.view(np.int64)
-        return [read(signed, text) for read in self._readers]
+        return cast(Integers, fields.view(np.int64))
+
+    def columns(self, rows: Words, text: memoryview) -> list[list[Any]]:
+        fields = self.fields(rows)
+        return [read(fields, text) for read in self._readers]
 
 
 def first_bias(form: Form) -> int:

@@ -1,6 +1,6 @@
 """What passes between an adapter and the router."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from strom_sqla.backends.session import Parameters, Session
@@ -8,6 +8,8 @@ from strom_sqla.options import Mode
 from strom_sqla.plan.catalog import Table
 from strom_sqla.router.verification import Answer
 from strom_sqla.sql import ParameterStyle
+
+ArrowType = Callable[[Any], Any]  # From a column's description to its type in Arrow, or to None for Python's values.
 
 
 class Link(Protocol):
@@ -33,6 +35,7 @@ class Request(NamedTuple):
     waits: bool  # for plans, loads and builds
     max_staleness: float = 0.0
     reuses_stale: bool = True  # False, to renew the columns that `max_staleness` keeps
+    arrow_type: ArrowType | None = None  # where columns are welcome in the place of rows
 
 
 class Unprepared(Exception):
@@ -48,3 +51,4 @@ class Rows(NamedTuple):
     description: Any
     rows: list[tuple[Any, ...]]
     rowcount: int
+    columns: Sequence[Any] | None = None  # in the place of `rows`: Arrow arrays, or Python's values

@@ -5,20 +5,21 @@ import traceback
 from collections.abc import Callable, Hashable
 from functools import partial
 from time import perf_counter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from strom_sqla import router, sql, store
-from strom_sqla.backends.session import Session, TransactionLost
+from strom_sqla.backends.session import Description, Session, TransactionLost
 from strom_sqla.device import Device, OutOfMemory
 from strom_sqla.errors import Declined, MismatchError, NotAcceleratedError, Unsupported
 from strom_sqla.execution import KernelFault, Result
+from strom_sqla.execution.arrays import to_arrays
 from strom_sqla.options import Mode, Options
 from strom_sqla.plan.nodes import Aggregate, Window, descendants
 from strom_sqla.plan.types import Datum
 from strom_sqla.router import rechecks, staleness, statements
 from strom_sqla.router.devices import ChosenDevice
 from strom_sqla.router.journal import Journal
-from strom_sqla.router.link import Request, Rows, Unprepared
+from strom_sqla.router.link import ArrowType, Request, Rows, Unprepared
 from strom_sqla.router.planned import Compiled, Versions, versions
 from strom_sqla.router.report import Report
 from strom_sqla.router.splitting import Finishing, Splitter
@@ -147,7 +148,7 @@ class Router:
                 return stale
         return versions(session, snapshot, device, columns, request.waits), 0.0
 
-    def run(self, session: Session, staged: Staged, report: Report) -> Rows:
+    def run(self, session: Session, staged: Staged, report: Report, arrow_type: ArrowType | None = None) -> Rows:
         if staged.finishing:
             on_device = partial(self.result, session, staged)
             rows = staged.finishing.run(session, staged.tables, on_device, report)
@@ -157,10 +158,11 @@ class Router:
         result = self.result(session, staged)
         ran_at = perf_counter()
         description = staged.checked.description
-        values = session.rows(description, result.columns())
+        columns = _as_columns(session, description, result, arrow_type) if arrow_type else None
+        values = session.rows(description, result.columns()) if columns is None else []
         report.timings.update(run=ran_at - started, rows=perf_counter() - ran_at)
         report.route, report.device, report.operators = "device", staged.device.name, result.operators
-        return Rows(description.cursor_description, values, session.rowcount(len(values)))
+        return Rows(description.cursor_description, values, session.rowcount(result.row_count), columns)
 
     def result(self, session: Session, staged: Staged) -> Result:
         statement, checked, device = staged.statement, staged.checked, staged.device
@@ -196,10 +198,19 @@ class Router:
         session = request.link.session()
         with session.statement():
             staged = self.stage(session, statement, shape, request, report)
-            rows = self.run(session, staged, report)
+            rows = self.run(session, staged, report, None if request.verify else request.arrow_type)
             if request.verify:
                 _verify(session, staged, request, rows, report)
         return rows
+
+
+def _as_columns(session: Session, description: Description, result: Result, arrow_type: ArrowType) -> list[Any]:
+    arrays = to_arrays(result, list(map(arrow_type, description.cursor_description)))
+    # The session declines what its settings would alter, so it is asked even where there is nothing to convert.
+    count = result.row_count if any(array is None for array in arrays) else 0
+    values = [result.values(at, 0, count) if array is None else [None] * count for at, array in enumerate(arrays)]
+    rows = session.rows(description, values)
+    return [[row[at] for row in rows] if array is None else array for at, array in enumerate(arrays)]
 
 
 def log_internal_error(error: Exception) -> str:

@@ -1,0 +1,133 @@
+"""Runs a statement for its result's columns: as Arrow arrays where the types allow, and else as Python's values."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+from warnings import catch_warnings
+
+import pyarrow as pa
+from sqlalchemy import Connection, Executable
+
+from strom_sqla.adapters.cursor import ResultCursor
+from strom_sqla.adapters.dialect import ARROW_TYPE
+
+_DUCKDB_TYPES = {
+    "BOOLEAN": pa.bool_(),
+    "TINYINT": pa.int8(),
+    "SMALLINT": pa.int16(),
+    "INTEGER": pa.int32(),
+    "BIGINT": pa.int64(),
+    "UTINYINT": pa.uint8(),
+    "USMALLINT": pa.uint16(),
+    "UINTEGER": pa.uint32(),
+    "UBIGINT": pa.uint64(),
+    "HUGEINT": pa.decimal128(38, 0),
+    "FLOAT": pa.float32(),
+    "DOUBLE": pa.float64(),
+    "VARCHAR": pa.string(),
+    "DATE": pa.date32(),
+    "TIMESTAMP": pa.timestamp("us"),
+}
+_POSTGRESQL_TYPES = {  # by oid
+    16: pa.bool_(),
+    20: pa.int64(),
+    21: pa.int16(),
+    23: pa.int32(),
+    25: pa.string(),
+    700: pa.float32(),
+    701: pa.float64(),
+    1043: pa.string(),
+    1082: pa.date32(),
+    1114: pa.timestamp("us"),
+}
+_NUMERIC = 1700
+
+
+class Column(NamedTuple):
+    name: str
+    described: Sequence[Any]  # the cursor's description of it
+    values: pa.Array | Sequence[Any]
+
+    def python_values(self) -> Sequence[Any]:
+        """As a row would have them."""
+        if not isinstance(self.values, pa.Array):
+            return self.values
+        values: list[Any] = self.values.to_pylist()
+        return [None if value is None else int(value) for value in values] if self.is_huge_integer else values
+
+    @property
+    def is_huge_integer(self) -> bool:
+        return str(self.described[1]) == "HUGEINT"
+
+
+def arrow_type(described: Sequence[Any]) -> pa.DataType | None:
+    """The type that follows from a column's description alone, if one does."""
+    code = described[1]
+    if not isinstance(code, int):
+        is_decimal = code.id == "decimal"
+        return pa.decimal128(*(number for _, number in code.children)) if is_decimal else _DUCKDB_TYPES.get(str(code))
+    if code == _NUMERIC and described[4] is not None and 0 <= described[5] <= described[4] <= 38:
+        return pa.decimal128(described[4], described[5])
+    return _POSTGRESQL_TYPES.get(code)
+
+
+def _exact_type(described: Sequence[Any]) -> pa.DataType | None:
+    """PostgreSQL's drivers read a `real` from its shortest digits, which gives another double than widening does."""
+    found = arrow_type(described)
+    return None if isinstance(described[1], int) and found == pa.float32() else found
+
+
+def read_columns(connection: Connection, statement: str | Executable, parameters: Any) -> list[Column]:
+    options = {ARROW_TYPE: _exact_type}
+    if isinstance(statement, str):
+        result = connection.exec_driver_sql(statement, parameters, execution_options=options)
+    else:
+        result = connection.execute(statement, parameters, execution_options=options)
+    with result:
+        names, cursor = list(result.keys()), result.cursor
+        if not result.returns_rows:
+            result.all()  # raises
+        assert cursor is not None
+        description = list(cursor.description)
+        values = cursor.columns if isinstance(cursor, ResultCursor) else _from_duckdb(connection, cursor, description)
+        if values is None:
+            rows = result.all()
+            values = list(zip(*rows, strict=True)) if rows else [()] * len(names)
+            return list(map(Column, names, description, values))
+        # SQLAlchemy's types may convert each value.
+        processors = result._metadata._processors  # type: ignore[attr-defined, unused-ignore]
+        columns: Iterable[Column] = map(Column, names, description, values)
+        return [
+            column._replace(values=list(map(process, column.python_values()))) if process else column
+            for column, process in zip(columns, processors, strict=True)
+        ]
+
+
+def _from_duckdb(connection: Connection, cursor: Any, description: Sequence[Any]) -> list[pa.Array] | None:
+    """Not for dates and timestamps, whose infinite values differ between Arrow and Python."""
+    if connection.dialect.name != "duckdb":
+        return None
+    types = list(map(arrow_type, description))
+    if any(each is None or pa.types.is_temporal(each) for each in types):
+        return None
+    with catch_warnings(action="ignore", category=UserWarning):  # of a copy, which is still faster than rows
+        table = cursor.to_arrow_table()
+    return [column.combine_chunks().cast(each, safe=False) for column, each in zip(table.columns, types, strict=True)]
+
+
+def as_table(columns: Sequence[Column]) -> pa.Table:
+    return pa.Table.from_arrays(list(map(_as_array, columns)), [column.name for column in columns])
+
+
+def _as_array(column: Column) -> pa.Array:
+    if isinstance(column.values, pa.Array):
+        return column.values
+    inferred, described = pa.array(column.values, pa.decimal128(38, 0) if column.is_huge_integer else None), None
+    if inferred.type == pa.null() or _family(inferred.type) == _family(arrow_type(column.described)):
+        described = arrow_type(column.described)
+    return inferred.cast(described) if described else inferred
+
+
+def _family(of: pa.DataType | None) -> str | None:
+    """A SQLAlchemy type may have made the values into others, and then the database's type no longer fits them."""
+    families = ("integer", "floating", "decimal")
+    return of and next((family for family in families if getattr(pa.types, f"is_{family}")(of)), str(of))

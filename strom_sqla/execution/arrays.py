@@ -1,0 +1,71 @@
+"""Turns the words of a result into Arrow arrays, with no Python object for a row."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from strom_sqla.codegen.forms import Form
+from strom_sqla.codegen.program import TEXT_LENGTH_BITS
+from strom_sqla.execution.decoding import Integers
+from strom_sqla.execution.result import Result
+from strom_sqla.plan.types import Kind
+
+_MOST_DIGITS = 38
+
+
+def to_arrays(result: Result, types: Sequence[pa.DataType | None]) -> list[pa.Array | None]:
+    """Gives None for a column without a type, and for one that only Python's values can hold."""
+    fields, arrays, start = result.decoder.fields(result.rows), [], 0
+    for form, its_fields, wanted in zip(result.layout.forms, result.layout.fields, types, strict=True):
+        parts, start = fields[start : start + len(its_fields)], start + len(its_fields)
+        arrays.append(None if wanted is None else _column(form, parts, result.text, wanted))
+    return arrays
+
+
+def _column(form: Form, parts: Integers, text: memoryview, wanted: pa.DataType) -> pa.Array | None:
+    nulls, parts = (parts[0] != 0, parts[1:]) if form.nullable else (None, parts)
+    if nulls is None or not nulls.any():
+        return _present(form, parts, text, wanted)
+    present = _present(form, parts.compress(~nulls, 1), text, wanted)
+    return None if present is None else present.take(pa.array(np.cumsum(~nulls) - 1, mask=nulls))
+
+
+def _present(form: Form, parts: Integers, text: memoryview, wanted: pa.DataType) -> pa.Array | None:
+    first = parts[0]
+    match form.type.kind:
+        case Kind.TEXT if form.type.padded:
+            return None
+        case Kind.TEXT if form.coding is not None:
+            codes, values = pa.array(first).dictionary_encode(), form.coding.dictionary.values
+            array = pa.array([values[code] for code in codes.dictionary.to_pylist()], wanted).take(codes.indices)
+        case Kind.TEXT:
+            array = _referenced_texts(first, text)
+        case Kind.BOOL:
+            array = pa.array(first != 0)
+        case Kind.FLOAT:
+            array = pa.array(first.astype(np.uint32).view(np.float32) if form.type.bits == 32 else first.view(float))
+        case Kind.DATE:
+            array = pa.array(first.astype(np.int32), pa.date32())
+        case Kind.TIMESTAMP:
+            array = pa.array(first, pa.timestamp("us"))
+        case Kind.INTEGER if form.is_narrow and pa.types.is_integer(wanted):
+            array = pa.array(first)
+        case Kind.INTEGER | Kind.NUMERIC if not form.varying:
+            words = np.stack((first, first >> 63) if form.is_narrow else (parts[1], first), axis=1)
+            decimal = pa.decimal128(_MOST_DIGITS, form.scale if form.type.kind is Kind.NUMERIC else 0)
+            array = pa.Array.from_buffers(decimal, len(first), [None, pa.py_buffer(words)])
+        case _:
+            return None
+    try:
+        return array.cast(wanted)
+    except pa.ArrowInvalid:
+        return None
+
+
+def _referenced_texts(references: Integers, text: memoryview) -> pa.Array:
+    lengths = references & 2**TEXT_LENGTH_BITS - 1
+    offsets = np.concatenate([[0], np.cumsum(lengths)])
+    places = np.repeat((references >> TEXT_LENGTH_BITS) - offsets[:-1], lengths) + np.arange(offsets[-1])
+    content = np.frombuffer(text, np.uint8).take(places)
+    return pa.Array.from_buffers(pa.large_string(), len(lengths), [None, pa.py_buffer(offsets), pa.py_buffer(content)])
