@@ -29,9 +29,10 @@ def pieces(monkeypatch):
         work(load, driver)
 
     def taking(load):
+        job = take(load)  # first, so that the other connections cannot finish the load meanwhile
         if seen.before_second and next(numbers) == 1:
             seen.before_second()
-        return take(load)
+        return job
 
     monkeypatch.setattr(loaders, "PIECE_PAGES", 4)
     monkeypatch.setattr(loaders, "MOST_CONNECTIONS", 3)
