@@ -54,6 +54,7 @@ class ProgramBuilder:
         self.group_size = min(_GPU_GROUP_SIZE, target.max_group_size) if self.on_gpu else 1
         self.most_work_items = target.compute_units * _GROUPS_PER_UNIT * self.group_size
         self.operators: list[OperatorCounts] = []
+        self.may_explode = False
         self._launches: list[Launch] = []
         self._words: list[Word] = []
         self._capacities: list[Capacity] = []
@@ -127,6 +128,7 @@ class ProgramBuilder:
             self.most_work_items,
             self._recheck_list,
             tuple(self._rankings.values()),
+            self.may_explode,
         )
 
 

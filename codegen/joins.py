@@ -36,6 +36,7 @@ class _Table:
     index: JoinIndex
     columns: Mapping[Column, Reader]
     conditions: Sequence[Expression]  # what a candidate has yet to meet
+    has_long_chains: bool  # one probing row may visit any number of candidates
 
 
 def join(probe: Stream, build: Stream, node: Join, wanted: Sequence[Column], facts: Facts) -> Stream:
@@ -50,7 +51,7 @@ def join(probe: Stream, build: Stream, node: Join, wanted: Sequence[Column], fac
 
     if not keys:
         build, index = range_index(probe, build, conditions, needed) or _all_rows(build, needed)
-        table = _Table(index, {column: build.stored[column] for column in needed}, conditions)
+        table = _Table(index, {column: build.stored[column] for column in needed}, conditions, build.most > 1)
     else:
         table = _keyed_table(
             probe, materialize(build, needed) if build.expands else build, node, keys, conditions, wanted, facts
@@ -108,7 +109,8 @@ def _keyed_table(
     wanted: Sequence[Column],
     facts: Facts,
 ) -> _Table:
-    direct = _direct_key(probe, build, node, keys, facts)
+    is_only_tested = len(conditions) == 1 and not _needed(probe, wanted, ())
+    direct = _direct_key(probe, build, node, keys, is_only_tested, facts)
     conditions = [condition for condition in conditions if condition is not direct]
     needed = _needed(probe, wanted, conditions)
     index: DirectIndex | HashIndex
@@ -131,11 +133,12 @@ def _keyed_table(
             store_row(row.kernel, rows, ROW, layout.pack(row.kernel, [row.value(column) for column in payload]))
             columns.update(zip(payload, packed_readers(rows, layout), strict=True))
         row.kernel.launch()
-    return _Table(index, columns, conditions)
+    has_long_chains = not facts.matches_once(node) or (direct is not None and len(keys) > 1)
+    return _Table(index, columns, conditions, has_long_chains and build.most > 1)
 
 
 def _direct_key(
-    probe: Stream, build: Stream, node: Join, keys: Mapping[Expression, Key], facts: Facts
+    probe: Stream, build: Stream, node: Join, keys: Mapping[Expression, Key], is_only_tested: bool, facts: Facts
 ) -> Expression | None:
     """The condition whose key can address an array, and tells the rows apart well enough by itself."""
     program = build.program
@@ -143,6 +146,8 @@ def _direct_key(
         return None
     rows = max(size if isinstance(size, int) else size.initial for size in (build.source.size, probe.source.size))
     room = min(program.target.max_allocation, program.target.memory // _SHARE_OF_MEMORY) // 4
+    if is_only_tested and (node.kind in _TESTS_ONLY or facts.matches_once(node)):
+        room *= 32  # for a bitmap
     most = min(max(_ALWAYS_DIRECT, rows * _DIRECT_SLOTS_PER_ROW), room, 2**31)
     chains = {}
     for condition, key in keys.items():
@@ -191,6 +196,8 @@ def _next_match(table: _Table, candidates: Candidates, following: str, row: Row)
         return match
     match = kernel.variable("uint", "0", "match")
     with code.block(f"while ({following})"):
+        if table.has_long_chains:
+            kernel.stop_point()
         position = kernel.let("uint", f"{following} - 1", "position")
         code.add(f"{following} = {candidates.after(position) if candidates.after else 0};")
         pair = row.nested()

@@ -160,6 +160,13 @@ class Kernel:
     def stop_for_room(self) -> None:
         self.code.add("kern_full(status, block);", "goto done;")
 
+    def stop_point(self) -> None:
+        """Ends the work-item if the host has asked for that. For each turn of a loop that may take without end."""
+        if "turns" not in self._numbers:
+            self._numbers["turns"], self.program.may_explode = 1, True
+            self.setup.add("uint turns = 0;")
+        self.code.add("if (kern_stopped(status, &turns)) goto done;")
+
     def suspend_point(self) -> None:
         """Skips what an earlier launch has emitted for this source row. `suspend` must follow."""
         self._resume_points = self.writes(WorkBuffer(self.program.most_work_items, 8), "uint2", "resume_points")

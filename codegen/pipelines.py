@@ -8,7 +8,7 @@ from dataclasses import replace
 from strom_sqla.codegen import grouping, joins, row_sink, sorting, windows
 from strom_sqla.codegen.builder import Answerer, ProgramBuilder
 from strom_sqla.codegen.forms import Form
-from strom_sqla.codegen.program import Count, OperatorCounts, Program
+from strom_sqla.codegen.program import Count, FirstRow, OperatorCounts, Program
 from strom_sqla.codegen.relations import Reader, Relation, renamed, table_relation
 from strom_sqla.codegen.streams import Stream
 from strom_sqla.codegen.target import Target
@@ -45,6 +45,8 @@ class _Walk:
             case nodes.Scan():
                 profile = facts.statistics[node.table]
                 stream = Stream.over(program, table_relation(node, profile), profile.rows)
+                if profile.is_piece:
+                    stream = stream.starting_at(FirstRow(node.table)).counted()
                 return self._report(f"scan {node.table.name}", stream, stream)
             case nodes.Series(count, column):
                 form = Form(column.type, False, 0, max(count - 1, 0))

@@ -65,6 +65,13 @@ class Count:
         return min(max(rows - self.skip, 0), self.most)
 
 
+@dataclass(frozen=True, slots=True)
+class FirstRow:
+    """As a word, how many of a piece's first rows are not its own."""
+
+    table: Table
+
+
 @dataclass(frozen=True, eq=False)
 class WorkBuffer:
     size: Size
@@ -141,7 +148,8 @@ class Resuming(Enum):
     FLAG = "flag"  # 1 if this launch continues a suspended one
 
 
-Word = int | Count | Capacity | LiteralWord | DictionaryCode | CodeSet | SortedList | Judged | Ranking | Resuming
+Given = LiteralWord | DictionaryCode | CodeSet | SortedList | Judged | Ranking
+Word = int | Count | FirstRow | Capacity | Given | Resuming
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,6 +194,7 @@ class Program:
     most_work_items: int
     recheck_list: int | None  # where it starts among the status words; see kernels/rechecks.cl
     rankings: tuple[Ranking, ...]
+    may_explode: bool  # its work is not bounded by the size of its input
 
 
 # How a text is named in one word: its heap, its offset there, and its length. See `text` in kernels/types.cl.

@@ -67,6 +67,8 @@ def _column_reader(
     elif profile.dictionary is not None:
         coding = Coding(profile.dictionary, type.collation, part(Part.OFFSETS), part(Part.BYTES))
         stored = Form(type, stored.nullable, 0, max(len(profile.dictionary.values) - 1, 0), coding=coding)
+    elif encoding is Encoding.VARYING:
+        stored = varying(type, stored.nullable, stored.scale)
     form = varying(type, stored.nullable, stored.scale) if profile.scales_vary else stored
 
     def code(kernel: Kernel, index: str) -> str:
@@ -81,6 +83,9 @@ def _column_reader(
                 return kernel.load(values, stored.ctype.value, index)
             case Encoding.TEXT:
                 return stored_text(kernel, part(Part.OFFSETS), part(Part.BYTES), index)
+            case Encoding.VARYING:
+                words = kernel.let("long3", f"vload3({index}, {kernel.reads(values, 'long', 'column')})")
+                return f"(numeric){{{{{words}.x, {words}.y}}, (int){words}.z}}"
             case Encoding.WIDE:
                 pair = kernel.let("long2", f"{kernel.reads(values, 'long2', 'column')}[{index}]")
                 if type.kind is Kind.INTERVAL:

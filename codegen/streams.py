@@ -11,7 +11,7 @@ from strom_sqla.codegen.builder import ProgramBuilder, largest
 from strom_sqla.codegen.forms import Form, Value
 from strom_sqla.codegen.kernel import ROW, Kernel
 from strom_sqla.codegen.lookups import look_up
-from strom_sqla.codegen.program import Count
+from strom_sqla.codegen.program import Count, FirstRow
 from strom_sqla.codegen.rechecks import rechecked
 from strom_sqla.codegen.relations import Reader, Relation
 from strom_sqla.codegen.scalars import call_function, form_of
@@ -157,6 +157,13 @@ class Stream:
 
         write = partial(Row.require, condition=condition, role="filter")
         return self.thinned(Step(write, sift=sift if self.can_sift(condition) else None, settled=True), estimate)
+
+    def starting_at(self, first: FirstRow) -> Stream:
+        def write(form: str, row: Row) -> None:
+            row.kernel.code.add(form.format(f"({row.index} >= (uint){row.kernel.word(first)})"))
+
+        step = Step(partial(write, "if (!{}) continue;"), sift=partial(write, "passing &= {};"), settled=True)
+        return self.thinned(step, self.estimate)
 
     def counted(self) -> Stream:
         counter = self.program.counter()

@@ -15,5 +15,5 @@ class Target:
     compute_units: int
     local_memory: int  # bytes for a work-group
     max_group_size: int
-    memory: int  # bytes
+    memory: int  # bytes that a run may use
     max_allocation: int  # bytes

@@ -19,6 +19,11 @@ INLINE bool kern_halted(volatile global ulong *status, uint block) {
     return PEEK(status + STATUS_FAULT) != 0 || ~PEEK(status + STATUS_FULL) < block;
 }
 
+// The host cancels a run by setting all bits of the fault word. A loop calls this at each turn.
+INLINE bool kern_stopped(volatile global ulong *status, uint *turns) {
+    return (++*turns & 1023) == 0 && PEEK(status + STATUS_FAULT) == ULONG_MAX;
+}
+
 INLINE void kern_full(volatile global ulong *status, uint block) {
     if (PEEK(status + STATUS_FULL) < ~(ulong)block) atom_max(status + STATUS_FULL, ~(ulong)block);
 }

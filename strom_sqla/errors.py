@@ -16,6 +16,10 @@ class Unsupported(Declined):
     """The statement has a construct that the device lacks, so it may still take a part without that construct."""
 
 
+class Passing(Declined):
+    """The reason lies in the state of a device, a cluster or memory, and says nothing of the statement."""
+
+
 class NotAcceleratedError(Exception):
     """In mode `strict`, a SELECT over user tables could not use the device."""
 

@@ -29,6 +29,8 @@ class Options:
     devices: tuple[int | str, ...] | None = None
     device_types: tuple[str, ...] | None = None
     memory_limit: int | float | None = None  # an int counts bytes, a float is a share of the device's memory
+    host_memory_limit: int | float | None = None
+    cluster: Any = None  # an address, "local", or a Dask client
     cache_dir: str | None = None
     program_cache_limit: int | None = None
     kernel_optimize: bool = True
@@ -145,12 +147,23 @@ def _folder(value: Any) -> str:
     return path
 
 
+def _cluster(value: object) -> object:
+    if not isinstance(value, str):
+        if "distributed.client.Client" not in [f"{base.__module__}.{base.__name__}" for base in type(value).__mro__]:
+            raise ValueError
+        return value
+    if _word(value) != "local" and not re.fullmatch(r"(\w+://)?[^\s/]+:\d{1,5}/?", value.strip()):
+        raise ValueError
+    return "local" if _word(value) == "local" else value.strip().rstrip("/")
+
+
 class _Option(NamedTuple):
     read: Callable[[Any], object]
     takes: str
 
 
 _FLAG = _Option(lambda value: _FLAGS[_word(value)], "true or false")
+_LIMIT = _Option(_memory_limit, "a positive number of bytes, a size like '8GB' or a share like '50%'")
 _OPTIONS = {
     "strom_accelerate": _FLAG,
     "strom_mode": _Option(lambda v: v if isinstance(v, Mode) else Mode(_word(v)), "'auto', 'always' or 'strict'"),
@@ -161,7 +174,9 @@ _OPTIONS = {
         lambda value: tuple(map(_index_or_name, _items(value))), "devices' indexes or parts of their names"
     ),
     "strom_device_types": _Option(_device_types, "one or more of 'gpu', 'cpu', 'accelerator' and 'any'"),
-    "strom_memory_limit": _Option(_memory_limit, "a positive number of bytes, a size like '8GB' or a share like '50%'"),
+    "strom_memory_limit": _LIMIT,
+    "strom_host_memory_limit": _LIMIT,
+    "strom_cluster": _Option(_cluster, "a Dask scheduler's address, a distributed.Client, or 'local'"),
     "strom_cache_dir": _Option(_folder, "the path of a folder"),
     "strom_program_cache_limit": _Option(read_size, "a number of bytes or a size like '256MB'"),
     "strom_kernel_optimize": _FLAG,

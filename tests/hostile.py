@@ -2,6 +2,8 @@
 
 from strom_sqla.backends.postgresql import loaders
 from strom_sqla.codegen import tuning
+from strom_sqla.device import DeviceChoice, open_device
+from strom_sqla.execution import processors
 from strom_sqla.store import chunks
 
 HOSTILE = tuning.Tuning(
@@ -21,3 +23,9 @@ def apply(patch):
     patch.setattr(tuning, "CURRENT", HOSTILE)
     patch.setattr(chunks, "CHUNK_ROWS", 97)
     patch.setattr(loaders, "PIECE_PAGES", 3)
+
+
+def in_pieces(patch, room):
+    """Cuts every plan into stages as if the device had only so many bytes."""
+    patch.setattr(processors, "WHOLE_ROOM", 0)
+    patch.setattr(processors, "STAGE_ROOM", room / open_device(DeviceChoice()).memory.limit)

@@ -168,7 +168,7 @@ def clear_cache(engine: Engine | Connection) -> None:
 def program_info(engine: Engine | Connection) -> list[ProgramInfo]:
     """The programs that are compiled, or being compiled, for the engine's device."""
     try:
-        return _dialect(engine).router.device.open().programs.info()
+        return _dialect(engine).router.device.open().programs()
     except Declined:
         return []
 

@@ -125,7 +125,7 @@ class AcceleratedDialect(DefaultDialect):
         options = self.router.options
         reasons = self.dispatcher.bypassing.get(statement)
         is_usual = not given or PREFIX not in " ".join(map(str, given)).lower()
-        if reasons and is_usual and options.mode is Mode.AUTO and options.accelerate:
+        if reasons and is_usual and not context._is_server_side and options.mode is Mode.AUTO and options.accelerate:
             report = Report(statement, "database", [*reasons])
             try:
                 self.dispatcher.bypass(report, in_database)
@@ -141,8 +141,6 @@ class AcceleratedDialect(DefaultDialect):
             staleness = _override(given, "strom_max_staleness", staleness)
             if given.get("duckdb_arrow"):
                 obstacle = "The result is wanted as DuckDB's Arrow table."
-        if context._is_server_side:
-            obstacle = "The result is wanted through a server-side cursor."
         request = Request(
             self.link(connection),
             statement,
@@ -154,6 +152,7 @@ class AcceleratedDialect(DefaultDialect):
             mode is not Mode.AUTO,
             staleness,
             arrow_type=given.get(ARROW_TYPE),
+            is_streamed=context._is_server_side,
         )
         if CAPTURE in given:
             raise Captured(request)

@@ -56,6 +56,8 @@ class Switch(DefaultDialect):
         strom_devices: object = None,
         strom_device_types: object = None,
         strom_memory_limit: object = None,
+        strom_host_memory_limit: object = None,
+        strom_cluster: object = None,
         strom_cache_dir: object = None,
         strom_program_cache_limit: object = None,
         strom_kernel_optimize: object = None,

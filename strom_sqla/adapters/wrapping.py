@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from itertools import islice
 from typing import Any, Self
 
 from strom_sqla.adapters.cursor import TimedCursor
@@ -108,7 +109,7 @@ class _Cursor(Wrapper):
         return self._source.fetchmany(size) if self._rows is None else self._take(size)
 
     def fetchall(self) -> Any:
-        return self._source.fetchall() if self._rows is None else self._take(len(self._rows.rows))
+        return self._source.fetchall() if self._rows is None else self._take(None)
 
     def close(self) -> None:
         self._forget()
@@ -116,12 +117,12 @@ class _Cursor(Wrapper):
 
     def _forget(self) -> None:
         self._rows: Rows | None = None  # the device's
+        self._unread: Iterator[Any] = iter(())
         self._position = 0
         self._source = self._native
 
-    def _take(self, count: int) -> list[Any]:
-        assert self._rows
-        taken = self._rows.rows[self._position : self._position + count]
+    def _take(self, count: int | None) -> list[Any]:
+        taken = list(islice(self._unread, count))
         self._position += len(taken)
         return taken
 
@@ -131,7 +132,7 @@ class _Cursor(Wrapper):
             query = ""  # so the database runs it
         outcome = self._routing.execute(self._link, query, parameters, obstacle, run)
         if isinstance(outcome, Rows):
-            self._rows, self._sql, self._run = outcome, query, run
+            self._rows, self._unread, self._sql, self._run = outcome, iter(outcome.rows), query, run
         elif outcome:
             self._source = TimedCursor(self._native, outcome)
 

@@ -8,6 +8,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from strom_sqla.plan.catalog import Table
+
 WIDE = pa.binary(16)
 WIDE_WORDS = np.dtype([("low", "<u8"), ("high", "<i8")])
 WIDE_INTERVAL = np.dtype([("microseconds", "<i8"), ("days", "<i4"), ("months", "<i4")])
@@ -41,6 +43,9 @@ class Unfit:
     """Stands for a column that holds a value that the device cannot."""
 
     reason: str
+
+    def sentence(self, table: Table, position: int) -> str:
+        return f"Column {table.column(position).name} of {table.name} holds {self.reason}."
 
 
 def raw_values(chunk: pa.Array, dtype: Any) -> NDArray[Any]:

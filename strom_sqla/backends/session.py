@@ -11,7 +11,7 @@ The way of a statement that may go to the device:
             description = session.describe(sql, parameters)
             snapshot = session.check(catalog.assumptions(), sql, parameters)
         tables = store.load(session, snapshot, device, columns)
-        rows = session.rows(description, result.columns())
+        rows = convert_rows(result.columns(), session.converters(description))
 
 `sql` and `parameters` are always what the driver's `execute` would have been given. Any method may raise `Declined`,
 and does so when the database refuses one of its statements. The caller's transaction is then as it was before, so
@@ -24,6 +24,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from strom_sqla.backends.changes import Fetched, Held
+from strom_sqla.backends.columns import SourceColumn, Unfit
+from strom_sqla.backends.results import Converter
 from strom_sqla.plan.catalog import Table
 from strom_sqla.plan.types import SqlType
 from strom_sqla.sql.catalog import Catalog
@@ -34,6 +36,9 @@ from strom_sqla.sql.rules import Rules
 Parameters: TypeAlias = Sequence[Any] | Mapping[str, Any] | None
 Columns: TypeAlias = Mapping[Table, Sequence[int]]  # positions in `Table.columns`; none, to learn only the row count
 RowsQuery: TypeAlias = list[str | tuple[str]]  # SQL, with the value of each of its parameters in a tuple
+# Can be pickled. Where the source is out of reach, or not the same, it raises Declined.
+RemoteRead: TypeAlias = Callable[[], AbstractContextManager[Mapping[int, SourceColumn | Unfit]]]
+Exported: TypeAlias = Callable[[Sequence[int], range], RemoteRead]  # for some columns and rows
 
 
 class ColumnType(NamedTuple):
@@ -162,6 +167,18 @@ class Session(Protocol):
     def fetch(self, snapshot: Snapshot, columns: Columns, held: Mapping[Table, Held]) -> Fetched:
         """Reads whole columns, and the changes to held ones, all in one snapshot, for the store."""
 
+    def read_rows(
+        self, snapshot: Snapshot, table: Table, mark: object, positions: Sequence[int], rows: range
+    ) -> Mapping[int, SourceColumn | Unfit]:
+        """Some of the rows that a fetch in this snapshot gave, along with `mark`."""
+
+    def can_export(self, table: Table) -> bool: ...
+
+    def export(self, snapshot: Snapshot, table: Table, mark: object) -> AbstractContextManager[Exported | None]:
+        """Lets other processes do what `read_rows` does, if they can be given this snapshot."""
+
+    def collate(self, collation: str, values: Sequence[bytes]) -> list[bytes]: ...
+
     def recheck(
         self, condition: RowCondition, literals: Sequence[Literal], identities: Sequence[int]
     ) -> dict[int, bool]:
@@ -170,8 +187,11 @@ class Session(Protocol):
     def still_sees(self, snapshot: Snapshot) -> bool:
         """Whether a statement run since `check`, in the same bracket, saw the same rows. For verification."""
 
-    def rows(self, description: Description, columns: Sequence[list[Any]]) -> list[tuple[Any, ...]]:
-        """Turns a result's columns into the rows that the driver would have returned."""
+    def converters(self, description: Description) -> list[Converter | None]:
+        """What turns each column's values into the driver's. They outlast the statement."""
+
+    def pause(self, seconds: float) -> None:
+        """Sleeps while the device works. Raises TransactionLost if the statement is cancelled, or out of time."""
 
     def column_types(self, sql: str, parameters: Parameters) -> Sequence[ColumnType]:
         """Those of a SELECT's result, without running it."""

@@ -3,14 +3,24 @@
 Importing this package loads no driver. That happens in the first `open_device` or `device_info`.
 """
 
+from strom_sqla.device.bandwidth import bytes_per_second
 from strom_sqla.device.choice import DeviceChoice
 from strom_sqla.device.device import Device
 from strom_sqla.device.discovery import DeviceInfo
-from strom_sqla.device.errors import BuildError, CompilerUnavailable, DeviceError, NoDeviceError, OutOfMemory
+from strom_sqla.device.errors import (
+    BuildError,
+    CompilerUnavailable,
+    DeviceError,
+    DriverFault,
+    NoDeviceError,
+    OutOfMemory,
+)
+from strom_sqla.device.limits import Limit
 from strom_sqla.device.loader import Kernel
 from strom_sqla.device.memory import Buffer
 from strom_sqla.device.programs import Build, ProgramInfo
-from strom_sqla.device.registry import device_info, open_device, require_candidate
+from strom_sqla.device.queue import Pause, Queue
+from strom_sqla.device.registry import device_info, open_device, open_devices, require_candidate
 
 __all__ = [
     "Buffer",
@@ -21,11 +31,17 @@ __all__ = [
     "DeviceChoice",
     "DeviceError",
     "DeviceInfo",
+    "DriverFault",
     "Kernel",
+    "Limit",
     "NoDeviceError",
     "OutOfMemory",
+    "Pause",
     "ProgramInfo",
+    "Queue",
+    "bytes_per_second",
     "device_info",
     "open_device",
+    "open_devices",
     "require_candidate",
 ]

@@ -1,46 +1,54 @@
 """An open device, as the rest of the package sees it."""
 
-import struct
-import threading
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
 
 from strom_sqla.codegen.target import Schedule, Target
+from strom_sqla.device.admission import Admission
 from strom_sqla.device.discovery import DeviceInfo
-from strom_sqla.device.errors import OutOfMemory
-from strom_sqla.device.loader import Kernel, Loader
+from strom_sqla.device.errors import DriverFault, OutOfMemory
+from strom_sqla.device.health import Health
+from strom_sqla.device.loader import Loader
 from strom_sqla.device.memory import Buffer, Memory
-from strom_sqla.device.opencl import cl
+from strom_sqla.device.opencl import FORKED, cl
 from strom_sqla.device.programs import ProgramCache
-from strom_sqla.device.transfers import Transfers, as_bytes
+from strom_sqla.device.queue import Pause, Queue
+from strom_sqla.device.transfers import Bytes, as_bytes, pinned
+from strom_sqla.errors import Declined
 from strom_sqla.kernels import library_source
 
-_ZERO_TILE_BYTES = 32 << 10
-_uint = struct.Struct("<I").pack
-_ulong = struct.Struct("<Q").pack
+Outcome = TypeVar("Outcome")
+
+_LEAST_PINNED = 1 << 20  # bytes; pinning takes longer than a small transfer
 
 
 class Hardware:
-    """What exists once for each physical device: its context, its in-order queue and its memory."""
+    """What exists once for each context on a physical device: its queues and its memory."""
 
-    def __init__(self, info: DeviceInfo, loader: Loader) -> None:
+    def __init__(self, info: DeviceInfo, loader: Loader, health: Health) -> None:
         self.info = info
-        self.queue = cl.CommandQueue(loader.context)
-        self.lock = threading.RLock()
-        self.memory = Memory(self.queue)
-        self.transfers = Transfers(self.queue)
-        self.zero = loader.load(library_source(["zero"]), optimize=True, group_size=1 if info.type == "cpu" else 256)
-        self.zero.handle.set_arg(2, _ulong(_ZERO_TILE_BYTES))
+        self.context = loader.context
+        self.health = health
+        self.rests = health.rests  # before this context was made
+        zero = loader.load(library_source(["zero"]), optimize=True, group_size=1 if info.type == "cpu" else 256)
+        self.shared = Queue(self.context, zero)
+        self.admission = Admission(partial(Queue, self.context, zero))
+        self.memory = Memory(self.shared.handle)
 
 
 class Device:
-    """A physical device under one schedule and one program cache. Commands run in the order of the calls.
+    """A physical device under one schedule and one program cache.
 
-    Hold `lock` around a run of launches: a kernel's arguments are state that threads share.
+    Its own commands go to a queue that all threads share. A statement's kernels get one from `run`.
     """
 
     def __init__(self, hardware: Hardware, schedule: Schedule, programs: ProgramCache) -> None:
-        handle = hardware.queue.device
+        shared = hardware.shared
+        handle = shared.handle.device
         self.name = hardware.info.name
         self.traits = Target(
             schedule=schedule,
@@ -50,49 +58,64 @@ class Device:
             memory=handle.global_mem_size,
             max_allocation=handle.max_mem_alloc_size,
         )
-        self.lock = hardware.lock
         self.programs = programs
+        self.health = hardware.health
+        self.admission = hardware.admission
         self.memory = hardware.memory
         self.allocate = hardware.memory.allocate
-        self.write = hardware.transfers.write
-        self.read = hardware.transfers.read
-        self._transfers = hardware.transfers
-        self._queue = hardware.queue
-        self._zero = hardware.zero
+        self.write, self.read, self.zero = shared.write, shared.read, shared.zero
+        self.copy, self.launch, self.finish = shared.copy, shared.launch, shared.finish
+        self._hardware = hardware
+
+    @property
+    def is_retired(self) -> bool:
+        """After a rest the device is opened anew, and nothing of this context is to be used again."""
+        return self._hardware.rests != self.health.rests
+
+    @contextmanager
+    def guard(self) -> Iterator[None]:
+        """Around all work on the device. Turns the driver's errors into reasons, and counts them."""
+        if cl.forked:
+            raise Declined(FORKED)
+        try:
+            yield
+        except cl.Error as error:
+            if isinstance(error, cl.MemoryError):  # Some drivers allocate at first use.
+                raise OutOfMemory(f"Device memory is short: {error}.") from None
+            self._hardware.shared.abandon()
+            self.health.failed()
+            raise DriverFault(f"The device failed: {error}.") from None
+
+    def run(
+        self, work: Callable[[Queue], Outcome], pause: Pause, is_timed: bool = False, alone: bool = False
+    ) -> Outcome:
+        """Gives `work` a queue of its own. If memory is short, it is tried again once the other runs have ended."""
+        with self.guard():
+            while True:
+                queue = self.admission.enter(alone, is_timed, pause)
+                try:
+                    outcome = work(queue)
+                    self.health.succeeded()
+                    return outcome
+                except BaseException as error:
+                    queue.abandon()
+                    if alone or not isinstance(error, OutOfMemory):
+                        raise
+                finally:
+                    self.admission.leave(queue, alone)
+                alone = True
 
     def upload(self, data: Any, padding: int = 0) -> Buffer:
         """Copies an array or a buffer, followed by `padding` zero bytes, to memory that is freed when it is dropped."""
         content = as_bytes(data)
         buffer = self.memory.allocate_exact(len(content) + padding)
-        try:
-            self._transfers.upload(buffer, content)
-        except cl.MemoryError as error:  # some drivers allocate at first use
-            raise OutOfMemory(f"Device memory is short: {error}.") from None
+        with self.guard():
+            self._hardware.shared.transfers.upload(buffer, content)
         return buffer
 
-    def zero(self, buffer: Buffer, nbytes: int) -> None:
-        if nbytes > buffer.size:
-            raise ValueError(f"Cannot zero {nbytes} bytes of a buffer of {buffer.size}.")
-        if nbytes:
-            kernel = self._zero
-            with self.lock:
-                kernel.handle.set_arg(0, buffer.handle)
-                kernel.handle._set_arg_buf(1, _ulong(nbytes))  # set_arg would try every other type first
-                self._enqueue(kernel, -(-nbytes // _ZERO_TILE_BYTES))
-
-    def copy(self, source: Buffer, target: Buffer, nbytes: int) -> None:
-        if nbytes:
-            cl.enqueue_copy(self._queue, target.handle, source.handle, byte_count=nbytes)
-
-    def launch(self, kernel: Kernel, groups: int, block: int, buffers: Sequence[Buffer | None]) -> None:
-        """Queues so many work-groups of `run(buffers[0], uint block, buffers[1], ...)`. None is a null pointer."""
-        if groups:
-            set_arg = kernel.handle.set_arg
-            for position, buffer in enumerate(buffers):
-                set_arg(position and position + 1, buffer and buffer.handle)
-            kernel.handle._set_arg_buf(1, _uint(block))
-            self._enqueue(kernel, groups)
-
-    def _enqueue(self, kernel: Kernel, groups: int) -> None:
-        size = kernel.group_size
-        cl.enqueue_nd_range_kernel(self._queue, kernel.handle, (groups * size,), (size,))
+    def host_array(self, nbytes: int) -> Bytes:
+        """Host memory with undefined contents. It is pinned, where the device has its own and the driver allows."""
+        if self._hardware.info.type != "cpu" and _LEAST_PINNED <= nbytes <= self.traits.max_allocation:
+            with suppress(cl.Error):
+                return pinned(self._hardware.shared.handle, nbytes)
+        return np.empty(nbytes, np.uint8)

@@ -1,14 +1,18 @@
 """What can go wrong with a device."""
 
-from strom_sqla.errors import Declined
+from strom_sqla.errors import Passing
 
 
-class OutOfMemory(Declined):
+class OutOfMemory(Passing):
     """Memory is short. Freeing some may help."""
 
 
-class CompilerUnavailable(Declined):
-    """No compiler process could reach the device. That says nothing of the program, so its build is tried again."""
+class DriverFault(Passing):
+    """An OpenCL call failed."""
+
+
+class CompilerUnavailable(Passing):
+    """The device was out of reach. That says nothing of the program, so its build is tried again."""
 
 
 class DeviceError(Exception):

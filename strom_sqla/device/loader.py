@@ -11,7 +11,7 @@ from typing import Any
 from strom_sqla.device import compiler
 from strom_sqla.device.discovery import DeviceInfo
 from strom_sqla.device.disk_cache import BuildRecord, DiskCache
-from strom_sqla.device.errors import BuildError
+from strom_sqla.device.errors import BuildError, CompilerUnavailable
 from strom_sqla.device.opencl import FORKED, cl
 from strom_sqla.kernels import library_source
 
@@ -43,7 +43,7 @@ class Loader:
         identity = (self.device.platform, self.device.name, self.device.driver, options, text)
         key = sha256("\0".join(identity).encode()).hexdigest()
         if binary := self.disk.get(key):
-            with suppress(BuildError):  # a driver may refuse what it once made
+            with suppress(CompilerUnavailable):  # a driver may refuse what it once made
                 return self._from_binary(binary, options, group_size, from_disk=True)
         record = partial(BuildRecord, self.device.name, optimize, list(libraries), source)
         try:
@@ -64,5 +64,5 @@ class Loader:
                 kernel_limit = handle.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
                 limit = min(group_size, kernel_limit, device.max_work_item_sizes[0])
             except cl.Error as error:
-                raise BuildError(f"The driver did not load the program: {error}") from None
+                raise CompilerUnavailable(f"The driver did not load a program: {error.routine} failed.") from None
         return Kernel(handle, 1 << (limit.bit_length() - 1), len(binary), from_disk)

@@ -2,10 +2,12 @@
 
 import threading
 import weakref
+from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
 from strom_sqla.device.errors import OutOfMemory
+from strom_sqla.device.limits import Limit
 from strom_sqla.device.opencl import FORKED, cl
 from strom_sqla.errors import Declined
 
@@ -14,86 +16,103 @@ _SMALLEST = 256  # bytes; small buffers of all sizes then share one bin of the p
 
 
 class Buffer:
-    __slots__ = ("__weakref__", "handle", "size")
+    """It may be dropped only once no queue has a command that uses it, since another queue may get its memory."""
 
-    def __init__(self, handle: Any, size: int) -> None:
+    __slots__ = ("__weakref__", "_whole", "handle", "size")
+
+    def __init__(self, handle: Any, size: int, whole: "Buffer | None" = None) -> None:
         self.handle = handle
         self.size = size
+        self._whole = whole
 
     def release(self) -> None:
-        """Gives the memory back now, as dropping the buffer would. Commands already queued may still use it."""
+        """Gives the memory back now, as dropping the buffer would."""
         self.handle = _RELEASED
+
+    def rest(self, start: int) -> "Buffer":
+        """The same memory, from a multiple of 512 bytes on."""
+        if not start:
+            return self
+        handle = cl.Buffer.from_int_ptr(self.handle.int_ptr).get_sub_region(start, self.size - start)
+        return Buffer(handle, self.size - start, self)
 
 
 class Memory:
     def __init__(self, queue: Any) -> None:
-        tools = import_module("pyopencl.tools")
+        tools, device = import_module("pyopencl.tools"), queue.device
         self._queue = queue
         self._pool = tools.MemoryPool(tools.ImmediateAllocator(queue), 2)  # four sizes to each power of two
-        self._capacity: int = queue.device.global_mem_size
-        self._max_allocation: int = queue.device.max_mem_alloc_size
+        self._max_allocation: int = device.max_mem_alloc_size
         self._lock = threading.RLock()  # reentrant, since the garbage collector may free a buffer at any point
         self._exact_bytes = 0
-        self._limits: dict[int, int] = {}
-        self.limit = self._capacity
+        capacity = device.global_mem_size
+        # A CPU device's memory is also the program's, and the database's.
+        self._limit = Limit(capacity, capacity // 2 if device.type & cl.device_type.CPU else capacity)
+        self.restrict = self._limit.restrict
+        self.peak = 0  # of `held`
+        self.reclaim: Callable[[], bool] = lambda: False  # frees some memory, or says that it cannot
+
+    @property
+    def limit(self) -> int:
+        return self._limit.bytes
 
     @property
     def used(self) -> int:
         """Bytes in live buffers."""
         return self._exact_bytes + int(self._pool.active_bytes)
 
-    def restrict(self, owner: object, limit: int | float) -> None:
-        """Sets a limit, in bytes or as a share, while `owner` lives. The smallest limit governs."""
-        with self._lock:
-            if id(owner) not in self._limits:
-                self._limits[id(owner)] = limit if isinstance(limit, int) else int(limit * self._capacity)
-                self.limit = min([self._capacity, *self._limits.values()])
-                weakref.finalize(owner, self._lift, id(owner)).atexit = False
-
-    def _lift(self, owner: int) -> None:
-        with self._lock:
-            del self._limits[owner]
-            self.limit = min([self._capacity, *self._limits.values()])
+    @property
+    def held(self) -> int:
+        """Bytes taken from the driver, the pool's idle buffers included. No allocation takes it past the limit."""
+        return self._exact_bytes + int(self._pool.managed_bytes)
 
     def allocate(self, nbytes: int) -> Buffer:
         """Returns a pooled buffer with undefined contents."""
-        size = max(int(nbytes), _SMALLEST)
-        self._admit(size)
-        try:
-            handle = self._pool.allocate(size)
-        except (cl.Error, MemoryError) as error:
-            raise _refused(size, error) from None
-        if self._exact_bytes + self._pool.managed_bytes > self.limit:
-            self._pool.free_held()
-        return Buffer(handle, nbytes)
+        pool = self._pool
+        size = pool.alloc_size(pool.bin_number(max(int(nbytes), _SMALLEST)))
+        if size > self._max_allocation:  # perhaps only for being rounded up
+            return self.allocate_exact(nbytes)
+        return Buffer(self._take(size, pool.allocate), nbytes)
 
     def allocate_exact(self, nbytes: int) -> Buffer:
         """Returns a buffer for the long term, which goes back to the driver when it is dropped."""
         size = max(nbytes, 1)
-        self._admit(size)
-        if self._exact_bytes + self._pool.managed_bytes + size > self.limit:
-            self._pool.free_held()
-        try:
-            handle = cl.Buffer(self._queue.context, cl.mem_flags.READ_WRITE, size)
-        except cl.Error as error:
-            raise _refused(size, error) from None
-        buffer = Buffer(handle, nbytes)
-        self._count(size)
-        weakref.finalize(buffer, self._count, -size).atexit = False
+        buffer = Buffer(self._take(size, self._create), nbytes)
+        weakref.finalize(buffer, self._freed, size).atexit = False
         return buffer
 
-    def _count(self, nbytes: int) -> None:
-        with self._lock:
-            self._exact_bytes += nbytes
+    def trim(self) -> None:
+        """Gives the pool's idle buffers back to the driver."""
+        self._pool.free_held()
 
-    def _admit(self, size: int) -> None:
+    def _create(self, size: int) -> Any:
+        handle = cl.Buffer(self._queue.context, cl.mem_flags.READ_WRITE, size)
+        self._exact_bytes += size
+        return handle
+
+    def _freed(self, nbytes: int) -> None:
+        with self._lock:
+            self._exact_bytes -= nbytes
+
+    def _take(self, size: int, make: Callable[[int], Any]) -> Any:
         if cl.forked:
             raise Declined(FORKED)
         if size > self._max_allocation:
-            raise Declined(f"A buffer of {size:,} bytes exceeds the device's largest, of {self._max_allocation:,}.")
-        if self.used + size > self.limit:
-            raise OutOfMemory(f"Device memory is short: {size:,} more bytes would pass the limit of {self.limit:,}.")
-
-
-def _refused(size: int, error: Exception) -> OutOfMemory:
-    return OutOfMemory(f"Device memory is short: the driver refused {size:,} bytes ({error}).")
+            raise OutOfMemory(f"A buffer of {size:,} bytes exceeds the device's largest, of {self._max_allocation:,}.")
+        while True:
+            refusal = ""
+            with self._lock:
+                if self.used + size <= self.limit:
+                    if self.held + size > self.limit:
+                        self.trim()
+                    try:
+                        handle = make(size)
+                    except (cl.MemoryError, MemoryError) as error:
+                        refusal = f"the driver refused {size:,} bytes ({error})"
+                        self.trim()
+                    else:
+                        self.peak = max(self.peak, self.held)
+                        return handle
+            if size > self.limit or not self.reclaim():
+                shortage = refusal or f"{size:,} more bytes would pass the limit of {self.limit:,}"
+                raise OutOfMemory(f"Device memory is short: {shortage}.")

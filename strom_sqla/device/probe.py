@@ -21,11 +21,10 @@ def probe(device: Device, kernel: Kernel) -> None:
         "byte stores": items.astype(np.uint8),
     }
     buffers = [device.allocate(answer.nbytes) for answer in expected.values()]
-    with device.lock:
-        for buffer in buffers:
-            device.zero(buffer, buffer.size)
-        device.launch(kernel, _GROUPS, _DIVISOR, buffers)
-        results = device.read(*((buffer, buffer.size) for buffer in buffers))
+    whole = [(buffer, buffer.size) for buffer in buffers]
+    device.zero(*whole)
+    device.launch(kernel, _GROUPS, _DIVISOR, buffers)
+    results = device.read(*whole)
     for (feature, answer), result in zip(expected.items(), results, strict=True):
         if result.tobytes() != answer.tobytes():
             raise DeviceError(f"Its {feature} gave a wrong answer.")

@@ -48,8 +48,8 @@ class Build:
         """Whether it never reached a compiler, and a new request would try again."""
         return self._retry_at is not None and time.monotonic() >= self._retry_at
 
-    def done(self) -> bool:
-        return self._finished.is_set()
+    def done(self, within: float = 0) -> bool:
+        return self._finished.wait(within)
 
     def kernel(self) -> Kernel:
         """Waits for the build. Raises BuildError if it failed, and CompilerUnavailable if it could not start."""

@@ -2,7 +2,8 @@
 
 import os
 import threading
-from dataclasses import replace
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from strom_sqla.device.device import Device, Hardware
 from strom_sqla.device.discovery import DeviceInfo, discover
 from strom_sqla.device.disk_cache import DiskCache
 from strom_sqla.device.errors import DeviceError, NoDeviceError
+from strom_sqla.device.health import Health
 from strom_sqla.device.loader import Loader
 from strom_sqla.device.opencl import FORKED, cl
 from strom_sqla.device.programs import ProgramCache
@@ -34,26 +36,54 @@ class _Settings(NamedTuple):
     schedule: Schedule | None
 
 
+@dataclass
+class _Opened:
+    hardware: Hardware
+    programs: dict[tuple[Path, int], ProgramCache] = field(default_factory=dict)
+    devices: dict[tuple[Schedule, ProgramCache], Device] = field(default_factory=dict)
+
+
 _lock = threading.Lock()
-_hardware: dict[DeviceInfo, Hardware] = {}
-_failures: dict[DeviceInfo, str] = {}
+_opened: dict[DeviceInfo, _Opened] = {}
+_health: defaultdict[DeviceInfo, Health] = defaultdict(Health)
+_failures: dict[DeviceInfo, str] = {}  # of devices that were turned down for good
 
 
 def open_device(choice: DeviceChoice) -> Device:
     """Returns the best working device that fits the choice, probing no more of them than it must.
 
-    The choice's memory limit holds for as long as the caller keeps that object.
+    The choice's memory limit holds for as long as the caller keeps that object. A device that rests is Declined.
     """
     _require_own_drivers()
     settings = _settings(choice)
     with _lock:
         for info in _devices():
             if info.fits(choice) and _fault(info, settings) is None:
-                device = _device(info, settings)
-                if choice.memory_limit is not None:
-                    device.memory.restrict(choice, choice.memory_limit)
-                return device
+                return _restricted(_device(info, settings), choice)
+            if info.fits(choice) and (resting := _health[info].reason):
+                raise Declined(resting)
         raise _no_device()
+
+
+def open_devices(choice: DeviceChoice) -> list[Device]:
+    """All the working devices that the choice names, or if it names none, the best. Raises as `open_device` does."""
+    best = open_device(choice)
+    if not choice.devices:
+        return [best]
+    settings = _settings(choice)
+    with _lock:
+        fitting = [info for info in _devices() if info.fits(choice)]
+        # An index counts within a platform, so it would also name the first device of every other.
+        platform = next(info.platform_index for info in fitting if info in _opened)
+        named = replace(choice, devices=tuple(wish for wish in choice.devices if not str(wish).isdecimal()))
+        wanted = [info for info in fitting if info.platform_index == platform or (named.devices and info.fits(named))]
+        return [_restricted(_device(info, settings), choice) for info in wanted if _fault(info, settings) is None]
+
+
+def _restricted(device: Device, choice: DeviceChoice) -> Device:
+    if choice.memory_limit is not None:
+        device.memory.restrict(choice, choice.memory_limit)
+    return device
 
 
 def require_candidate(choice: DeviceChoice) -> None:
@@ -120,34 +150,40 @@ def _devices() -> dict[DeviceInfo, Any]:
 
 
 def _fault(info: DeviceInfo, settings: _Settings) -> str | None:
-    """Says why a device cannot be used, opening and probing it the first time."""
-    if info.usable and info not in _hardware and info not in _failures:
-        if info.platform == "Portable Computing Language":
-            # PoCL's binaries hold code for any work-group size. By default it would compile each kernel a second
-            # time, for one size, in this process and at the first launch.
-            os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
+    """Says why a device cannot be used. Opens and probes it the first time, and again after each rest."""
+    health = _health[info]
+    if info in _opened and _opened[info].hardware.rests != health.rests:
+        del _opened[info]
+    if info.usable and info not in _opened and info not in _failures and not health.reason:
         try:
-            loader = Loader(info, cl.Context([_devices()[info]]), DiskCache(settings.folder, settings.limit))
-            programs = ProgramCache(loader, settings.limit)
-            build = programs.request("", ("probe",), True, probe.GROUP_SIZE)
-            hardware = Hardware(info, loader)
-            probe.probe(Device(hardware, Schedule.GPU, programs), build.kernel())
-            _hardware[info] = hardware
+            _opened[info] = _Opened(_open(info, health, settings))
         except (cl.Error, DeviceError, Declined) as error:
-            _failures[info] = f"It failed the probe kernel: {str(error).strip().rstrip('.')}."
-    return info.reason or _failures.get(info)
+            if health.rests:  # It has worked before, so it may again.
+                health.rest()
+            else:
+                _failures[info] = f"It failed the probe kernel: {str(error).strip().rstrip('.')}."
+    return info.reason or _failures.get(info) or health.reason
+
+
+def _open(info: DeviceInfo, health: Health, settings: _Settings) -> Hardware:
+    if info.platform == "Portable Computing Language":
+        # PoCL's binaries hold code for any work-group size. By default it would compile each kernel a second time, for
+        # one size, in this process and at the first launch.
+        os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
+    loader = Loader(info, cl.Context([_devices()[info]]), DiskCache(settings.folder, settings.limit))
+    programs = ProgramCache(loader, settings.limit)
+    build = programs.request("", ("probe",), True, probe.GROUP_SIZE)
+    hardware = Hardware(info, loader, health)
+    probe.probe(Device(hardware, Schedule.GPU, programs), build.kernel())
+    return hardware
 
 
 def _device(info: DeviceInfo, settings: _Settings) -> Device:
-    schedule = settings.schedule or (Schedule.CPU if info.type == "cpu" else Schedule.GPU)
-    return _scheduled(info, schedule, _programs(info, settings.folder, settings.limit))
-
-
-@cache
-def _scheduled(info: DeviceInfo, schedule: Schedule, programs: ProgramCache) -> Device:
-    return Device(_hardware[info], schedule, programs)
-
-
-@cache
-def _programs(info: DeviceInfo, folder: Path, limit: int) -> ProgramCache:
-    return ProgramCache(Loader(info, _hardware[info].queue.context, DiskCache(folder, limit)), limit)
+    opened, folder, limit = _opened[info], settings.folder, settings.limit
+    if (folder, limit) not in opened.programs:
+        loader = Loader(info, opened.hardware.context, DiskCache(folder, limit))
+        opened.programs[folder, limit] = ProgramCache(loader, limit)
+    key = settings.schedule or (Schedule.CPU if info.type == "cpu" else Schedule.GPU), opened.programs[folder, limit]
+    if key not in opened.devices:
+        opened.devices[key] = Device(opened.hardware, *key)
+    return opened.devices[key]

@@ -1,6 +1,8 @@
 """Moves bytes between the host and a device through pinned memory, which is several times faster than pageable."""
 
 import threading
+from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, TypeAlias, cast
 
 import numpy as np
@@ -32,14 +34,22 @@ class Transfers:
 
     def __init__(self, queue: Any) -> None:
         self._queue = queue
-        # These are what pyopencl's enqueue_copy calls, after a dispatch that takes longer than they do.
-        self._enqueue_write = cl._cl._enqueue_write_buffer
-        self._enqueue_read = cl._cl._enqueue_read_buffer
+        # pyopencl's enqueue_copy calls its _enqueue functions, after a dispatch that takes longer than they do.
+        self._direct = cl._cl
         self._writes: list[Any] = []
         self._read_lock = threading.Lock()
-        self._read_stage = pinned(queue)
         self._upload_lock = threading.Lock()
-        self._upload_stages = (pinned(queue), pinned(queue))
+
+    @cached_property
+    def _read_stage(self) -> Bytes:
+        return pinned(self._queue)
+
+    @cached_property
+    def _upload_stages(self) -> tuple[Bytes, Bytes]:
+        return pinned(self._queue), pinned(self._queue)
+
+    def _send(self, target: Buffer, data: Bytes | bytes, start: int) -> Any:
+        return self._direct._enqueue_write_buffer(self._queue, target.handle, data, start, None, False)
 
     def upload(self, target: Buffer, data: Bytes) -> None:
         """Fills `target` with `data` and then zeros. One stage travels while the other is filled."""
@@ -52,7 +62,7 @@ class Transfers:
                 piece = data[start : start + STAGE_BYTES]
                 stage[: len(piece)] = piece
                 stage[len(piece) :] = 0
-                events.append(self._enqueue_write(self._queue, target.handle, stage, start, None, False))
+                events.append(self._send(target, stage, start))
                 self._queue.flush()
             for event in events:
                 event.wait()
@@ -62,11 +72,22 @@ class Transfers:
         if content := data.tobytes() if isinstance(data, np.ndarray) else bytes(data):
             if len(self._writes) >= _MOST_PENDING_WRITES:
                 self._writes = []
-            self._writes.append(self._enqueue_write(self._queue, target.handle, content, 0, None, False))
+            self._writes.append(self._send(target, content, 0))
 
-    def read(self, *requests: tuple[Buffer, int]) -> list[Bytes]:
+    def feed(self, target: Buffer, data: Bytes) -> None:
+        """Queues a copy of an array that stays as it is. From pinned memory it runs beside other queues' kernels."""
+        self._writes.append(self._send(target, data, 0))
+        self._queue.flush()
+
+    def settle(self) -> None:
+        """Waits for what `write` and `feed` have queued, and lets go of their sources."""
+        writes, self._writes = self._writes, []
+        for event in writes[-1:]:
+            event.wait()
+
+    def read(self, *requests: tuple[Buffer, int], into: Sequence[Bytes] = ()) -> list[Bytes]:
         """Returns the first so many bytes of each buffer, with one wait unless they overflow the stage."""
-        results = [np.empty(nbytes, np.uint8) for _, nbytes in requests]
+        results = list(into) or [np.empty(nbytes, np.uint8) for _, nbytes in requests]
         with self._read_lock:
             writes, self._writes = self._writes, []
             under_way: list[tuple[Any, Bytes, Bytes]] = []
@@ -78,7 +99,7 @@ class Transfers:
                         _collect(under_way)
                         used = 0
                     stage = self._read_stage[used : used + size]
-                    event = self._enqueue_read(self._queue, buffer.handle, stage, start, None, False)
+                    event = self._direct._enqueue_read_buffer(self._queue, buffer.handle, stage, start, None, False)
                     under_way.append((event, stage, result[start : start + size]))
                     used += (size + 63) & -64
             _collect(under_way)

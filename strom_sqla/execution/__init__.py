@@ -1,9 +1,28 @@
-"""Runs a generated program on a device, and decodes its result."""
+"""Runs plans on devices, whole or in stages, and decodes their results."""
 
+from strom_sqla.execution.context import Execution, NeedsDatabase, Unbuilt
 from strom_sqla.execution.parameters import Verdicts
 from strom_sqla.execution.prepared import PreparedPlan
+from strom_sqla.execution.processors import Devices, Processor, Runnable
 from strom_sqla.execution.rankings import Ranks, Unranked
-from strom_sqla.execution.result import OperatorRows, Result
+from strom_sqla.execution.result import DevicePart, KernelTime, OperatorRows, Result
 from strom_sqla.execution.run import KernelFault, Undecided
 
-__all__ = ["KernelFault", "OperatorRows", "PreparedPlan", "Ranks", "Result", "Undecided", "Unranked", "Verdicts"]
+__all__ = [
+    "DevicePart",
+    "Devices",
+    "Execution",
+    "KernelFault",
+    "KernelTime",
+    "NeedsDatabase",
+    "OperatorRows",
+    "PreparedPlan",
+    "Processor",
+    "Ranks",
+    "Result",
+    "Runnable",
+    "Unbuilt",
+    "Undecided",
+    "Unranked",
+    "Verdicts",
+]

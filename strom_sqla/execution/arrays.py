@@ -16,14 +16,17 @@ _MOST_DIGITS = 38
 
 def to_arrays(result: Result, types: Sequence[pa.DataType | None]) -> list[pa.Array | None]:
     """Gives None for a column without a type, and for one that only Python's values can hold."""
-    fields, arrays, start = result.decoder.fields(result.rows), [], 0
-    for form, its_fields, wanted in zip(result.layout.forms, result.layout.fields, types, strict=True):
-        parts, start = fields[start : start + len(its_fields)], start + len(its_fields)
-        arrays.append(None if wanted is None else _column(form, parts, result.text, wanted))
-    return arrays
+    columns: list[list[pa.Array | None]] = [[] for _ in types]
+    for piece in result.pieces:
+        for arrays, (form, parts), wanted in zip(columns, piece.decoder.by_value(piece.rows), types, strict=True):
+            arrays.append(None if wanted is None else _column(form, parts, piece.text, wanted))
+    return [
+        None if any(each is None for each in arrays) else pa.concat_arrays(arrays) if arrays[1:] else arrays[0]
+        for arrays in columns
+    ]
 
 
-def _column(form: Form, parts: Integers, text: memoryview, wanted: pa.DataType) -> pa.Array | None:
+def _column(form: Form, parts: Integers, text: bytes, wanted: pa.DataType) -> pa.Array | None:
     nulls, parts = (parts[0] != 0, parts[1:]) if form.nullable else (None, parts)
     if nulls is None or not nulls.any():
         return _present(form, parts, text, wanted)
@@ -31,7 +34,7 @@ def _column(form: Form, parts: Integers, text: memoryview, wanted: pa.DataType) 
     return None if present is None else present.take(pa.array(np.cumsum(~nulls) - 1, mask=nulls))
 
 
-def _present(form: Form, parts: Integers, text: memoryview, wanted: pa.DataType) -> pa.Array | None:
+def _present(form: Form, parts: Integers, text: bytes, wanted: pa.DataType) -> pa.Array | None:
     first = parts[0]
     match form.type.kind:
         case Kind.TEXT if form.type.padded:
@@ -40,7 +43,7 @@ def _present(form: Form, parts: Integers, text: memoryview, wanted: pa.DataType)
             codes, values = pa.array(first).dictionary_encode(), form.coding.dictionary.values
             array = pa.array([values[code] for code in codes.dictionary.to_pylist()], wanted).take(codes.indices)
         case Kind.TEXT:
-            array = _referenced_texts(first, text)
+            array = referenced_texts(first, text)
         case Kind.BOOL:
             array = pa.array(first != 0)
         case Kind.FLOAT:
@@ -63,7 +66,7 @@ def _present(form: Form, parts: Integers, text: memoryview, wanted: pa.DataType)
         return None
 
 
-def _referenced_texts(references: Integers, text: memoryview) -> pa.Array:
+def referenced_texts(references: Integers, text: bytes) -> pa.Array:
     lengths = references & 2**TEXT_LENGTH_BITS - 1
     offsets = np.concatenate([[0], np.cumsum(lengths)])
     places = np.repeat((references >> TEXT_LENGTH_BITS) - offsets[:-1], lengths) + np.arange(offsets[-1])

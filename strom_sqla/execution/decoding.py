@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import decimal
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import partial
 from itertools import repeat
@@ -41,6 +41,7 @@ class Decoder:
     """For some or all of a layout's values."""
 
     def __init__(self, forms: Sequence[Form], parts: Sequence[Sequence[tuple[Field, ...]]]) -> None:
+        self.forms, self.parts = forms, parts
         fields: list[tuple[int, int, int, int]] = []
         self._readers: list[Reader] = []
         for form, its_parts in zip(forms, parts, strict=True):
@@ -51,6 +52,15 @@ class Decoder:
                 fields.append((field.word, field.shift, field.mask, first_bias(form) * (number == form.nullable)))
         words, self._shifts, self._masks, self._biases = np.array(fields, np.uint64).reshape(-1, 4).T[:, :, None].copy()
         self._words = words[:, 0].astype(np.intp)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Decoder, (self.forms, self.parts)
+
+    def by_value(self, rows: Words) -> Iterator[tuple[Form, Integers]]:
+        """Each value's form, with a row of the array for each of its fields."""
+        fields, start = self.fields(rows), 0
+        for form, parts in zip(self.forms, self.parts, strict=True):
+            yield form, fields[start : (start := start + len(parts))]
 
     def fields(self, rows: Words) -> Integers:
         """A row of the array for each field."""

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from strom_sqla.codegen import program as p
 from strom_sqla.errors import Declined
-from strom_sqla.execution.rankings import Ranks
+from strom_sqla.execution.rankings import NO_RANKS, Ranks
 from strom_sqla.plan.expressions import Constant
 from strom_sqla.plan.statistics import LONGEST_TEXT
 from strom_sqla.plan.types import Datum, Interval
@@ -26,14 +26,16 @@ class ParameterLayout:
     def __init__(self, words: Sequence[p.Word]) -> None:
         self._fixed = np.array([word & _WORD if isinstance(word, int) else 0 for word in words], np.uint64)
         self._sizes = [(at, word) for at, word in enumerate(words) if isinstance(word, p.Capacity)]
-        self._counts = [(at, word) for at, word in enumerate(words) if isinstance(word, p.Count)]
-        self._literals = [
-            (at, word) for at, word in enumerate(words) if not isinstance(word, int | p.Capacity | p.Count | p.Resuming)
-        ]
+        self._counts = [(at, word) for at, word in enumerate(words) if isinstance(word, p.Count | p.FirstRow)]
+        self._literals = [(at, word) for at, word in enumerate(words) if isinstance(word, p.Given)]
         self._flags = [at for at, word in enumerate(words) if isinstance(word, p.Resuming)]
 
     def fill(
-        self, values: Sequence[Datum], verdicts: Verdicts, ranks: Mapping[str, Ranks], rows: Callable[[p.Count], int]
+        self,
+        values: Sequence[Datum],
+        verdicts: Verdicts,
+        ranks: Mapping[str, Ranks],
+        rows: Callable[[p.Count | p.FirstRow], int],
     ) -> NDArray[np.uint64]:
         tail = _Tail(len(self._fixed), values, verdicts, ranks)
         words = self._fixed.copy()
@@ -62,7 +64,7 @@ class _Tail:
         self._values = values
         self._verdicts = verdicts
 
-    def word(self, word: p.LiteralWord | p.DictionaryCode | p.CodeSet | p.SortedList | p.Judged | p.Ranking) -> int:
+    def word(self, word: p.Given) -> int:
         match word:
             case p.LiteralWord(literal, half):
                 return self._bits(self._value(literal)) >> 64 * half
@@ -75,7 +77,7 @@ class _Tail:
             case p.SortedList():
                 return self._list(self._sorted(word))
             case p.Ranking():
-                return self._append(self._ranks[word.collation].packed)
+                return self._append(self._ranks.get(word.collation, NO_RANKS).packed)
             case p.Judged(condition, verdict):
                 judged = self._verdicts.items()
                 return self._list(sorted(row for (number, row), v in judged if number == condition and v == verdict))

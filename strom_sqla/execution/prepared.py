@@ -2,61 +2,53 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from time import perf_counter
 
 from strom_sqla.codegen.pipelines import generate
 from strom_sqla.codegen.program import Capacity, OperatorCounts, Unit, power_of_two
+from strom_sqla.device import Build, Device, Kernel, Queue, bytes_per_second
+from strom_sqla.execution.context import Execution, FetchAnswers, Unbuilt
 from strom_sqla.execution.decoding import Decoder
-from strom_sqla.execution.parameters import ParameterLayout, Verdicts
-from strom_sqla.execution.rankings import Ranks
-from strom_sqla.execution.result import OperatorRows, Result
-from strom_sqla.execution.run import Run
+from strom_sqla.execution.parameters import ParameterLayout
+from strom_sqla.execution.result import KernelTime, OperatorRows, Packed, Result
+from strom_sqla.execution.run import ZEROING, Extent, Launched, Run
 from strom_sqla.plan.catalog import Table
 from strom_sqla.plan.expressions import Call
 from strom_sqla.plan.facts import Facts
-from strom_sqla.plan.nodes import Node
+from strom_sqla.plan.nodes import Node, scanned_columns
 from strom_sqla.plan.statistics import Domain, TableProfile
-from strom_sqla.plan.types import Datum
-
-if TYPE_CHECKING:
-    from strom_sqla.device import Build, Device, Kernel
-    from strom_sqla.store import TableVersion
+from strom_sqla.store import TableVersion
+from strom_sqla.store.placement import Lease
 
 # How much more room the next run gets than any so far has used.
 _HEADROOM = {Unit.ROWS: 1.25, Unit.SLOTS: 2.0, Unit.BYTES: 1.25}
 _LEAST_SIZE = 256
+_SHORT_SECONDS = 0.05  # A run that is sure to be about this short is not worth watching for a cancellation.
+_BUILD_POLL_SECONDS = 0.02
 
 
 class PreparedPlan:
-    """Generates the kernels and asks for their builds. Each run teaches it how large its buffers should be."""
+    """Generates the kernels. Each run teaches it how large its buffers should be."""
 
     def __init__(
-        self,
-        plan: Node,
-        facts: Facts,
-        device: Device,
-        optimize_kernels: bool,
-        fetch_answers: Callable[[Call, Domain], TableVersion],
+        self, plan: Node, facts: Facts, device: Device, room: int, optimize_kernels: bool, fetch_answers: FetchAnswers
     ) -> None:
         self._device = device
         self._lookup_tables: dict[Table, TableVersion] = {}
-
-        def answers(call: Call, domain: Domain) -> tuple[Table, TableProfile]:
-            table = Table((call.function, call.arguments[0].type, domain), call.function.name, ())
-            if table not in self._lookup_tables:
-                self._lookup_tables[table] = fetch_answers(call, domain)
-            return table, self._lookup_tables[table].profile
-
-        self._program = program = generate(plan, facts, device.traits, answers)
+        self.columns = scanned_columns(plan)
+        target = replace(device.traits, memory=room)
+        self._program = program = generate(plan, facts, target, partial(self._answers, fetch_answers))
         self._layout = ParameterLayout(program.words)
         self._decoder = Decoder(program.output.layout.forms, program.output.layout.fields)
         self._optimize_kernels = optimize_kernels
-        self._builds = self._request_builds()
-        self.ranks = {ranking.collation: Ranks() for ranking in program.rankings}  # for the caller to replace
+        self._builds: list[Build] = []
         self._kernels: list[Kernel] = []
         self._sizes = {capacity: capacity.initial for capacity in program.capacities}
         self._peaks: dict[Capacity, int] = dict.fromkeys(program.capacities, 0)
+        self._is_short = False
 
     @property
     def sources(self) -> tuple[str, ...]:
@@ -67,29 +59,65 @@ class PreparedPlan:
         return self._program.operators
 
     def ready(self) -> bool:
+        """Starts the builds."""
         return bool(self._kernels) or all(build.done() for build in self._current_builds())
 
-    def run(self, tables: Mapping[Table, TableVersion], values: Sequence[Datum], verdicts: Verdicts) -> Result:
-        program = self._program
-        self._kernels = self._kernels or [build.kernel() for build in self._current_builds()]
-        tables = {**tables, **self._lookup_tables} if self._lookup_tables else tables
-        with self._device.lock:
-            run = Run(program, self._kernels, self._layout, self._device, tables, dict(self._sizes))
-            rows, text = run.execute(values, verdicts, self.ranks)
-            self._learn(run.status)
-        count = run.count
-        operators = (OperatorRows(o.name, count(o.rows_in), count(o.rows_out), o.beneath) for o in program.operators)
-        return Result(program.output.layout, self._decoder, rows, memoryview(text), tuple(operators))
+    def build(self, execution: Execution) -> None:
+        """Comes before `run`."""
+        if not self._kernels:
+            builds = self._current_builds()
+            if not execution.waits and not self.ready():
+                raise Unbuilt
+            for build in builds:
+                while not build.done(_BUILD_POLL_SECONDS):
+                    execution.pause(0)
+            self._kernels = [build.kernel() for build in builds]
+        if execution.is_timed:
+            bytes_per_second(self._device)
 
-    def _request_builds(self) -> list[Build]:
-        request, group_size = self._device.programs.request, self._program.group_size
-        return [
-            request(each.source, each.libraries, self._optimize_kernels, group_size) for each in self._program.launches
-        ]
+    def whole(self, lease: Lease, tables: Mapping[Table, TableVersion]) -> dict[Table, Extent]:
+        """Brings to the device what it reads of these tables, and its lookup tables."""
+        device, extents = self._device, {}
+        wanted = [(table, tables[table], positions) for table, positions in self.columns.items() if table in tables]
+        wanted += [(table, version, tuple(version.columns)) for table, version in self._lookup_tables.items()]
+        lease.columns += [version.columns[at] for _, version, positions in wanted for at in positions]
+        for table, version, positions in wanted:
+            columns = {at: lease.whole(version.columns[at], device) for at in positions}
+            extents[table] = Extent(version.profile.rows, columns)
+        return extents
+
+    def run(self, queue: Queue, tables: Mapping[Table, Extent], execution: Execution) -> Result:
+        program, started = self._program, perf_counter()
+        pause = None if self._is_short else execution.pause
+        run = Run(program, self._kernels, self._layout, self._device, queue, tables, dict(self._sizes), pause)
+        rows, text = run.execute(execution.values, execution.verdicts, execution.ranks)
+        self._learn(run.status)
+        self._is_short = not program.may_explode and perf_counter() - started < _SHORT_SECONDS
+        count = run.count
+        operators = [OperatorRows(o.name, count(o.rows_in), count(o.rows_out), o.beneath) for o in program.operators]
+        kernels = tuple(map(self._time_of, run.launched))
+        return Result((Packed(self._decoder, rows, text),), tuple(operators), kernels=kernels)
+
+    def _answers(self, fetch_answers: FetchAnswers, call: Call, domain: Domain) -> tuple[Table, TableProfile]:
+        table = Table((call.function, call.arguments[0].type, domain), call.function.name, ())
+        if table not in self._lookup_tables:
+            self._lookup_tables[table] = fetch_answers(call, domain)
+        return table, self._lookup_tables[table].profile
+
+    def _time_of(self, launched: Launched) -> KernelTime:
+        launches = self._program.launches
+        if launched.number == ZEROING:
+            name = "zeroing"
+        elif launches[launched.number].source:
+            name = f"kernel {sum(bool(launch.source) for launch in launches[: launched.number + 1])}"
+        else:
+            name = launches[launched.number].libraries[-1]
+        return KernelTime(name, launched.seconds, launched.nbytes / bytes_per_second(self._device))
 
     def _current_builds(self) -> list[Build]:
-        if any(build.has_lapsed for build in self._builds):
-            self._builds = self._request_builds()
+        if not self._builds or any(build.has_lapsed for build in self._builds):
+            request, optimize, size = self._device.programs.request, self._optimize_kernels, self._program.group_size
+            self._builds = [request(each.source, each.libraries, optimize, size) for each in self._program.launches]
         return self._builds
 
     def _learn(self, status: Sequence[int]) -> None:

@@ -9,7 +9,7 @@ class Unranked(Exception):
     """The run met these texts, whose order under the collation it had not been given."""
 
     def __init__(self, collation: str, texts: set[bytes]) -> None:
-        super().__init__()
+        super().__init__(collation, texts)
         self.collation = collation
         self.texts = texts
 
@@ -23,3 +23,6 @@ class Ranks:
             w for start, (text, rank) in zip(starts, entries, strict=False) for w in (start << 32 | len(text), rank)
         ]
         self.packed = struct.pack(f"<{len(words) + 1}q", len(entries), *words) + b"".join(text for text, _ in entries)
+
+
+NO_RANKS = Ranks()

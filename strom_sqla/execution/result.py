@@ -1,9 +1,10 @@
 """What a run brings back: packed rows, which are decoded only in the form that is asked for."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
-from strom_sqla.codegen.layout import Layout
 from strom_sqla.execution.decoding import Decoder, Words
 
 
@@ -16,21 +17,55 @@ class OperatorRows:
 
 
 @dataclass(frozen=True, slots=True)
-class Result:
-    layout: Layout
+class DevicePart:
+    """What one device did of a statement that ran in pieces."""
+
+    device: str
+    pieces: int
+    rows: int  # that they read
+    seconds: float
+
+
+@dataclass(frozen=True, slots=True)
+class KernelTime:
+    name: str
+    seconds: float
+    floor: float  # the seconds in which the device could read its buffers once
+
+
+@dataclass(frozen=True, eq=False)
+class Packed:
+    """The rows of one run."""
+
     decoder: Decoder
     rows: Words
-    text: memoryview
+    text: bytes
+
+    def values(self, position: int) -> list[Any]:
+        one = slice(position, position + 1)
+        return Decoder(self.decoder.forms[one], self.decoder.parts[one]).columns(self.rows, memoryview(self.text))[0]
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    pieces: tuple[Packed, ...]  # in order; at least one
     operators: tuple[OperatorRows, ...]
+    parts: tuple[DevicePart, ...] = ()
+    kernels: tuple[KernelTime, ...] = ()
 
     @property
     def row_count(self) -> int:
-        return len(self.rows)
+        return sum([len(piece.rows) for piece in self.pieces])
 
     def columns(self) -> list[list[Any]]:
-        return self.decoder.columns(self.rows, self.text)
+        each = [piece.decoder.columns(piece.rows, memoryview(piece.text)) for piece in self.pieces]
+        return each[0] if len(each) == 1 else [list(chain(*pieces)) for pieces in zip(*each, strict=True)]
 
-    def values(self, position: int, start: int, stop: int) -> list[Any]:
-        """A part of one column."""
-        one = slice(position, position + 1)
-        return Decoder(self.layout.forms[one], self.layout.fields[one]).columns(self.rows[start:stop], self.text)[0]
+    def batches(self, size: int) -> Iterator[list[list[Any]]]:
+        """The columns of at most so many rows at a time."""
+        for piece in self.pieces:
+            for start in range(0, len(piece.rows), size):
+                yield piece.decoder.columns(piece.rows[start : start + size], memoryview(piece.text))
+
+    def values(self, position: int) -> list[Any]:
+        return [value for piece in self.pieces for value in piece.values(position)]

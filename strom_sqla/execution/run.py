@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,7 @@ from strom_sqla.codegen.program import (
     Capacity,
     ColumnBuffer,
     Count,
+    FirstRow,
     Launch,
     Program,
     Size,
@@ -25,15 +26,18 @@ from strom_sqla.codegen.program import (
     WorkBuffer,
     power_of_two,
 )
+from strom_sqla.device import Buffer, Device, Kernel, Pause, Queue
 from strom_sqla.errors import Declined
 from strom_sqla.execution.parameters import ParameterLayout, Verdicts
 from strom_sqla.execution.rankings import Ranks, Unranked
 from strom_sqla.plan.catalog import Table
+from strom_sqla.plan.statistics import Part
 from strom_sqla.plan.types import Datum
+from strom_sqla.store.placement import host
 
-if TYPE_CHECKING:
-    from strom_sqla.device import Buffer, Device, Kernel
-    from strom_sqla.store import TableVersion
+ZEROING = -1  # in the place of a launch's number
+
+_Ready: TypeAlias = tuple[int, Kernel, int, int, list[Buffer]]  # a launch's number, and the arguments of `Queue.launch`
 
 _GROWTH = 4
 _READ_AHEAD = 64 * 1024  # bytes of a result that are read with the status words, before its size is known
@@ -54,17 +58,34 @@ class KernelFault(Declined):
         super().__init__(f"A kernel met {_FAULTS[kind]}.")
         self.kind = kind
 
+    def __reduce__(self) -> tuple[type, tuple[Fault]]:
+        return KernelFault, (self.kind,)
+
 
 class Undecided(Exception):
     """The run lacked the database's verdicts on these rows, each a condition's number and a row's identity."""
 
     def __init__(self, rows: set[tuple[int, int]]) -> None:
-        super().__init__()
+        super().__init__(rows)
         self.rows = rows
 
 
+class Extent(NamedTuple):
+    """The rows of a table that one run reads."""
+
+    rows: int
+    columns: Mapping[int, Mapping[Part, Buffer]]
+    first: int = 0  # Those before it are there only so that the buffers are aligned.
+
+
+class Launched(NamedTuple):
+    number: int  # among the program's launches
+    seconds: float
+    nbytes: int  # of its buffers
+
+
 class Run:
-    """Use it under the device's lock. `sizes` is changed as buffers grow."""
+    """`sizes` is changed as buffers grow. With `pause`, it can be cancelled while the kernels run."""
 
     def __init__(
         self,
@@ -72,14 +93,19 @@ class Run:
         kernels: Sequence[Kernel],
         layout: ParameterLayout,
         device: Device,
-        tables: Mapping[Table, TableVersion],
+        queue: Queue,
+        tables: Mapping[Table, Extent],
         sizes: dict[Capacity, int],
+        pause: Pause | None,
     ) -> None:
-        self._program, self._kernels, self._layout, self._device = program, kernels, layout, device
+        self._program, self._kernels, self._layout = program, kernels, layout
+        self._allocate, self._queue, self._pause = device.allocate, queue, pause
         self._tables, self._sizes = tables, sizes
         self._buffers: dict[BufferName, Buffer] = {}
+        self._to_zero: list[tuple[Buffer, int]] = []
         self._control: list[Buffer] = []
         self.status: list[int] = []
+        self.launched: list[Launched] = []  # on a timed queue
 
     def execute(
         self, values: Sequence[Datum], verdicts: Verdicts, ranks: Mapping[str, Ranks]
@@ -87,31 +113,38 @@ class Run:
         """Returns the result's rows and text."""
         try:
             return self._execute(self._layout.fill(values, verdicts, ranks, self.count))
+        except BaseException:
+            self._queue.abandon()
+            raise
         finally:
             self._release()
             for buffer in self._control:
                 buffer.release()
 
-    def count(self, count: Count) -> int:
+    def count(self, count: Count | FirstRow) -> int:
+        if isinstance(count, FirstRow):
+            return self._tables[count.table].first
         if count.table is not None:
-            return count.of(self._tables[count.table].profile.rows)
+            return count.of(self._tables[count.table].rows)
         return count.most if count.counter is None else count.of(self.status[count.counter])
 
     def _execute(self, words: NDArray[np.uint64]) -> tuple[NDArray[np.uint64], bytes]:
-        device, program, output = self._device, self._program, self._program.output
-        self._control.append(parameters := device.allocate(words.nbytes + _PADDING))
-        self._control.append(status := device.allocate(8 * program.status_words))
+        queue, program, output = self._queue, self._program, self._program.output
+        self._control.append(parameters := self._allocate(words.nbytes + _PADDING))
+        status = queue.status(status_bytes := 8 * program.status_words)
         results = [output.rows] if output.text is None else [output.rows, output.text]
         resumed: Launch | None = None
         while True:
-            device.write(parameters, self._layout.sized(words, self._sizes, resumed))
-            if resumed is None:
-                device.zero(status, status.size)
-            else:
-                device.write(status, np.array(self.status, np.uint64))
-            self._launch_from(resumed, parameters, status)
+            # All memory is taken before anything is queued, so that a shortage wastes no work.
+            launches = self._launches_from(resumed, parameters, status)
             ahead = [(buffer := self._buffer(name), min(buffer.size, _READ_AHEAD)) for name in results]
-            state, *read = device.read((status, status.size), *ahead)
+            queue.write(parameters, self._layout.sized(words, self._sizes, resumed))
+            if resumed is None:
+                self._to_zero.append((status, status_bytes))
+            else:
+                queue.write(status, np.array(self.status, np.uint64))
+            self._launch(launches)
+            state, *read = queue.read((status, status_bytes), *ahead)
             self.status = state.view(np.uint64).tolist()
             self._require_ranks()
             self._require_verdicts()
@@ -123,7 +156,9 @@ class Run:
         if output.text is not None and isinstance(output.text.size, Capacity):
             lengths.append(self.status[output.text.size.counter])
         if max(lengths) > _READ_AHEAD:
-            read = device.read(*((self._buffers[name], max(n, 1)) for name, n in zip(results, lengths, strict=True)))
+            host.charge(room := np.empty(lengths[0], np.uint8), sum(lengths))
+            read = [room, *(np.empty(n, np.uint8) for n in lengths[1:])]
+            queue.read(*zip(map(self._buffer, results), lengths, strict=True), into=read)
         rows = read[0][: lengths[0]].view(np.uint64).reshape(-1, output.rows.item_bytes // 8)
         return rows, read[1][: lengths[1]].tobytes() if len(read) > 1 else b""
 
@@ -132,7 +167,7 @@ class Run:
         for ranking in self._program.rankings:
             if used := self.status[ranking.counter]:
                 buffer = self._buffers[ranking.missing]
-                (missing,) = self._device.read((buffer, min(used, buffer.size)))
+                (missing,) = self._queue.read((buffer, min(used, buffer.size)))
                 raise Unranked(ranking.collation, set(missing.tobytes().split(b"\0")))
 
     def _require_verdicts(self) -> None:
@@ -151,27 +186,41 @@ class Run:
         """Text that found no room was left empty, so any fault may be only its consequence."""
         return [c for c in self._program.capacities if c.unit is Unit.BYTES and self.status[c.counter] > self._sizes[c]]
 
-    def _launch_from(self, first: Launch | None, parameters: Buffer, status: Buffer) -> None:
-        program = self._program
-        for launch, kernel in zip(program.launches, self._kernels, strict=True):
+    def _launches_from(self, first: Launch | None, parameters: Buffer, status: Buffer) -> list[_Ready]:
+        program, ready = self._program, []
+        for number, (launch, kernel) in enumerate(zip(program.launches, self._kernels, strict=True)):
             size = self._size(launch.size)
             if (first is None or launch.block >= first.block) and size > launch.needed_above:
                 items = min(-(-size // launch.items_per_work_item), program.most_work_items)
                 buffers = [parameters, status, *map(self._buffer, launch.buffers)]
-                self._device.launch(kernel, max(-(-items // kernel.group_size), 1), launch.block, buffers)
+                ready.append((number, kernel, max(-(-items // kernel.group_size), 1), launch.block, buffers))
+        return ready
+
+    def _launch(self, launches: Sequence[_Ready]) -> None:
+        queue, zeroed, self._to_zero = self._queue, self._to_zero, []
+        queue.zero(*zeroed)
+        if queue.is_timed:
+            self.launched.append(Launched(ZEROING, sum(queue.seconds()), sum(nbytes for _, nbytes in zeroed)))
+        for _, kernel, groups, block, buffers in launches:
+            queue.launch(kernel, groups, block, buffers)
+        if self._pause:
+            queue.watch(self._pause)
+        if queue.is_timed:
+            for (number, *_, buffers), seconds in zip(launches, queue.seconds(), strict=True):
+                self.launched.append(Launched(number, seconds, sum(buffer.size for buffer in buffers[2:])))
 
     def _size(self, size: Size) -> int:
         return size if isinstance(size, int) else self._sizes[size]
 
     def _buffer(self, name: BufferName) -> Buffer:
         if isinstance(name, ColumnBuffer):
-            return self._tables[name.table].buffer(name.position, name.part)
+            return self._tables[name.table].columns[name.position][name.part]
         if isinstance(name, Builtin):
             name = self._program.scratch
         if (buffer := self._buffers.get(name)) is None:
-            buffer = self._buffers[name] = self._device.allocate(self._size(name.size) * name.item_bytes + _PADDING)
+            buffer = self._buffers[name] = self._allocate(self._size(name.size) * name.item_bytes + _PADDING)
             if name.zeroed:
-                self._device.zero(buffer, buffer.size)
+                self._to_zero.append((buffer, buffer.size))
         return buffer
 
     def _make_room(self) -> Launch | None:
@@ -209,8 +258,9 @@ class Run:
         old = [self._buffers.pop(name) for name in names]
         try:
             # The rows' own buffer was the first to be asked for.
-            self._device.copy(old[0], self._buffer(names[0]), written * names[0].item_bytes)
+            self._queue.copy(old[0], self._buffer(names[0]), written * names[0].item_bytes)
         finally:
+            self._queue.abandon()
             for buffer in old:
                 buffer.release()
 

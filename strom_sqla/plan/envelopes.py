@@ -16,13 +16,13 @@ def envelope(table: Table, profile: TableProfile, positions: Sequence[int], has_
     if not has_changed:
         return TableProfile(profile.rows, {position: profile.columns[position] for position in positions})
     columns = {position: _rounded(profile.columns[position], table.column(position).type) for position in positions}
-    rows = min(_rounded_up(max(profile.rows, 2**_SIGNIFICANT_BITS)), MOST_ROWS)
+    rows = min(rounded_up(max(profile.rows, 2**_SIGNIFICANT_BITS)), MOST_ROWS)
     return TableProfile(rows, columns, may_have_fewer=True)
 
 
 def premises(profile: TableProfile) -> Hashable:
     """All that a plan may rely on. It holds for any table whose envelope has equal ones: the rest are estimates."""
-    columns = [replace(each, distinct=0, nulls=min(each.nulls, 1)) for each in profile.columns.values()]
+    columns = [replace(each, distinct=0, length=0, nulls=min(each.nulls, 1)) for each in profile.columns.values()]
     return profile.rows, profile.may_have_fewer, *profile.columns, *columns
 
 
@@ -30,10 +30,10 @@ def _rounded(column: ColumnProfile, sql_type: SqlType) -> ColumnProfile:
     """The minimum is also the stored values' origin, so only the store can lower it."""
     if column.encoding is not Encoding.INTEGER:
         return column
-    span = min(_rounded_up(column.maximum - column.minimum), 256**column.width - 1)
+    span = min(rounded_up(column.maximum - column.minimum), 256**column.width - 1)
     return replace(column, maximum=min(column.minimum + span, sql_type.limits()[1], 2**63 - 1))
 
 
-def _rounded_up(number: int) -> int:
-    step = 1 << max(number.bit_length() - _SIGNIFICANT_BITS, 0)
+def rounded_up(number: int, significant_bits: int = _SIGNIFICANT_BITS) -> int:
+    step = 1 << max(number.bit_length() - significant_bits, 0)
     return -(-number // step) * step

@@ -262,3 +262,11 @@ def descendants(node: Node) -> Iterator[Node]:
     yield node
     for child in inputs(node):
         yield from descendants(child)
+
+
+def scanned_columns(plan: Node) -> dict[Table, tuple[int, ...]]:
+    positions: dict[Table, set[int]] = {}
+    for node in descendants(plan):
+        if isinstance(node, Scan):
+            positions.setdefault(node.table, set()).update(node.positions)
+    return {table: tuple(sorted(used)) for table, used in positions.items()}

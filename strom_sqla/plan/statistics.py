@@ -1,6 +1,6 @@
 """What is known of a table's version: how its columns are stored, and exact facts about their values."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
@@ -15,6 +15,7 @@ class Encoding(Enum):
     FLOAT = "float"  # VALUES: `width` bytes
     CODED = "coded"  # VALUES: a position in the dictionary, in `width` bytes. OFFSETS and BYTES hold the dictionary.
     TEXT = "text"  # OFFSETS and BYTES
+    VARYING = "varying"  # VALUES: 24 bytes, a numeric's digits as in WIDE and then their own scale
 
 
 class Part(Enum):
@@ -47,7 +48,7 @@ Domain: TypeAlias = Dictionary | range  # all the values that an expression can 
 
 @dataclass(frozen=True, slots=True)
 class ColumnProfile:
-    """Only `distinct` is an estimate. `unique` and `ascending` are set only where proved, and only without NULLs.
+    """`distinct` and `length` are estimates. `unique` and `ascending` are set only where proved and without NULLs.
 
     `nulls`, `minimum`, `maximum` and `dictionary` are bounds: they may cover values that no row has.
     """
@@ -64,6 +65,7 @@ class ColumnProfile:
     scales_vary: bool = False
     dictionary: Dictionary | None = None
     odd: int = 0  # rows whose value the device cannot hold. They are not NULL, and the other facts leave them out.
+    length: int = 0  # TEXT: the bytes of an average value
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +73,12 @@ class TableProfile:
     rows: int  # under 2**31
     columns: Mapping[int, ColumnProfile]  # the loaded ones, by position
     may_have_fewer: bool = False  # `rows` is only a bound, as in plan/envelopes.py
+    is_piece: bool = False  # each run says how many of the first rows to leave out
+
+    def nbytes(self, positions: Iterable[int]) -> int:
+        """About what these columns take."""
+        columns = [self.columns[position] for position in positions]
+        return self.rows * sum(4 + each.length if each.encoding is Encoding.TEXT else each.width for each in columns)
 
 
 Statistics: TypeAlias = Mapping[Table, TableProfile]

@@ -23,12 +23,15 @@ ADVICE: dict[tuple[str, ...], str] = {
     ("Device memory is short", "exceeds the device's largest"): (
         "Raise strom_memory_limit if it is set, free columns with clear_cache(engine), or read fewer columns."
     ),
+    ("Host memory is short",): "Raise strom_host_memory_limit, or read fewer columns or rows.",
+    ("The device failed", "The device kept failing", "did not load a program"): "If it goes on, run `strom doctor`.",
+    ("A kernel could not be built",): "`strom programs` shows the compiler's log. Please report it.",
     ("written to the database",): "Commit first, or query on another connection.",
     ("A SERIALIZABLE transaction",): "Query under REPEATABLE READ or READ COMMITTED.",
     ("Row security applies", "with row security"): "Query as a role to which no row security applies.",
     ("is temporary or unlogged",): "Keep the rows in an ordinary table.",
     ("The transaction is aborted",): "Roll the transaction back, or read the pending result first.",
-    ("server-side cursor",): "Leave out stream_results and yield_per for this statement.",
+    ("server-side cursor",): "Use a cursor without a name.",
     ("a row factory", "the driver's own methods"): "Fetch tuples from a plain cursor, with fetchall or fetchmany.",
     ("many sets of parameters",): "Execute it with one set of parameters at a time.",
     ("The setting ", "The settings ", "preserve_insertion_order"): "Give that setting its default value.",

@@ -1,12 +1,9 @@
 """Estimates of what loading and each route take, in seconds, for as long as no time has been observed."""
 
-import math
 from collections.abc import Mapping, Sequence
-from functools import cache
-from time import perf_counter
 
 from strom_sqla.backends.session import Columns, Speeds
-from strom_sqla.device import Device, OutOfMemory
+from strom_sqla.execution import Processor
 from strom_sqla.plan.catalog import Table
 from strom_sqla.plan.conditions import reads, underlying_column
 from strom_sqla.plan.expressions import Column, Comparator, Comparison, Expression, InList, operands
@@ -16,7 +13,6 @@ from strom_sqla.plan.trees import all_nodes
 
 CHECK_SECONDS = 0.0005  # what a statement on the device spends outside its kernels
 
-_TIMED_BYTES = 32 << 20
 _BYTES_PER_VALUE = 2
 _SKIPPING_SHARE = 0.001  # A filter that keeps less than this may be served by an index.
 
@@ -25,9 +21,9 @@ def count_values(columns: Columns, rows: Mapping[Table, int]) -> int:
     return sum(rows[table] * len(positions) for table, positions in columns.items())
 
 
-def device_seconds(device: Device, values: int) -> float:
+def device_seconds(device: Processor, values: int) -> float:
     """Hopeful, so that only a hopeless statement goes without a trial."""
-    return CHECK_SECONDS + values * _BYTES_PER_VALUE / _bytes_per_second(device)
+    return CHECK_SECONDS + device.least_seconds + values * _BYTES_PER_VALUE / device.bytes_per_second()
 
 
 def database_seconds(plan: Node, facts: Facts, speeds: Speeds) -> float:
@@ -64,20 +60,3 @@ def _fixed_column(condition: Expression) -> Column | None:
     return (
         underlying_column(varying[0]) if (is_equality or isinstance(condition, InList)) and len(varying) == 1 else None
     )
-
-
-@cache
-def _bytes_per_second(device: Device) -> float:
-    try:
-        buffer = device.allocate(_TIMED_BYTES)
-    except OutOfMemory:
-        return math.inf
-    times = []
-    with device.lock:
-        for _ in range(3):
-            started = perf_counter()
-            device.zero(buffer, _TIMED_BYTES)
-            device.read((buffer, 1))
-            times.append(perf_counter() - started)
-    buffer.release()
-    return _TIMED_BYTES / min(times)

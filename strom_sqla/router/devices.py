@@ -1,4 +1,4 @@
-"""An engine's device, opened at first need."""
+"""What runs an engine's plans, opened at first need."""
 
 import os
 import warnings
@@ -6,9 +6,11 @@ from collections.abc import Callable
 from glob import glob
 from typing import TypeVar
 
-from strom_sqla.device import Device, DeviceChoice, NoDeviceError, open_device, require_candidate
+from strom_sqla.device import DeviceChoice, NoDeviceError, open_devices, require_candidate
 from strom_sqla.errors import Declined
+from strom_sqla.execution import Devices, Processor
 from strom_sqla.options import Options
+from strom_sqla.store.placement import host
 
 Found = TypeVar("Found")
 
@@ -29,8 +31,8 @@ class ChosenDevice:
 
     def __init__(self, options: Options) -> None:
         self._options = options
-        self._choice: DeviceChoice | None = None  # Its memory limit holds for as long as it is kept.
-        self._device: Device | None = None
+        self._choice: DeviceChoice | None = None  # Its memory limits hold for as long as it is kept.
+        self._device: Processor | None = None
         self._has_candidate = False
         self._absence: str | None = None
         # Looking for devices takes a third of a second. Mode `auto` makes a caller wait for that only where it may
@@ -45,12 +47,20 @@ class ChosenDevice:
             self._seek(require_candidate)
             self._has_candidate, self.is_in_doubt = True, False
 
-    def open(self) -> Device:
-        device = self._device = self._device or self._seek(open_device)
+    def open(self) -> Processor:
+        device = self._device
+        if device is None or device.is_retired:
+            self._device = None
+            device = self._device = self._seek(self._open)
         return device
 
     def release(self) -> None:
         self._device = self._choice = None
+
+    def _open(self, choice: DeviceChoice) -> Processor:
+        if self._options.host_memory_limit is not None:
+            host.limit.restrict(choice, self._options.host_memory_limit)
+        return Devices(tuple(open_devices(choice)))
 
     def _seek(self, seek: Callable[[DeviceChoice], Found]) -> Found:
         if self._absence is None:

@@ -73,7 +73,8 @@ class Dispatcher:
     def dispose(self) -> None:
         self.background.cancel()
         self.router.stale.clear()
-        if self.router.options.memory_limit is not None:
+        options = self.router.options
+        if options.memory_limit is not None or options.host_memory_limit is not None:
             self.router.device.release()
 
     def _history(self, outline: sql.Statement) -> History:
@@ -95,7 +96,9 @@ class Dispatcher:
             started = perf_counter()
             try:
                 if rows := self.router.try_device(request, report):
-                    seen.ran_on_device(perf_counter() - started - report.timings.get("verify", 0.0))
+                    seen.ran_on_device(
+                        perf_counter() - started + rows.later_seconds - report.timings.get("verify", 0.0)
+                    )
                     return self._keep_fresh(seen, request, report, rows)
                 reasons = tuple(report.reasons)
             except Unprepared as unprepared:
@@ -114,7 +117,7 @@ class Dispatcher:
         observation = seen.ran_in_database(_time(in_database, report), is_disturbed)
         if reasons == (history.QUICK,) and observation.seconds < history.QUICK_SECONDS:
             self._let_bypass(request.sql, reasons)
-        return partial(seen.fetched, observation) if request.link.works_while_fetching else None
+        return partial(seen.fetched, observation) if request.link.works_while_fetching or request.is_streamed else None
 
     def _let_bypass(self, text: str, reasons: tuple[str, ...]) -> None:
         if len(self.bypassing) >= _KEPT_TEXTS:

@@ -51,7 +51,10 @@ def explain(dispatcher: Dispatcher, request: Request, analyze: bool) -> Explanat
             if staged.finishing:
                 report.reasons = list(staged.finishing.variant.reasons)
             if analyze:
+                router.result(session, staged)  # The first run waits for builds, and learns its buffers' sizes.
+                kernels = router.result(session, staged._replace(request=request._replace(is_timed=True))).kernels
                 router.run(session, staged, report)
+                report.kernels = kernels
             report.route, report.device = "split" if staged.finishing else "device", staged.device.name
             if objections:
                 report.route, report.device, report.reasons = "database", None, list(objections)
@@ -59,7 +62,8 @@ def explain(dispatcher: Dispatcher, request: Request, analyze: bool) -> Explanat
         report.reasons = list(declined.reasons)
     except TransactionLost as lost:
         raise lost.error from None
-    report.timings = report.timings | {"total": perf_counter() - started} if analyze else {}
+    total = sum(report.timings.values()) or perf_counter() - started
+    report.timings = report.timings | {"total": total} if analyze else {}
     sections = []
     if staged:
         if staged.finishing:

@@ -1,6 +1,6 @@
 """What passes between an adapter and the router."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from strom_sqla.backends.session import Parameters, Session
@@ -36,6 +36,8 @@ class Request(NamedTuple):
     max_staleness: float = 0.0
     reuses_stale: bool = True  # False, to renew the columns that `max_staleness` keeps
     arrow_type: ArrowType | None = None  # where columns are welcome in the place of rows
+    is_streamed: bool = False  # through a server-side cursor, if the database runs it
+    is_timed: bool = False  # kernel by kernel
 
 
 class Unprepared(Exception):
@@ -49,6 +51,7 @@ class Rows(NamedTuple):
     """The device's answer, in the driver's terms."""
 
     description: Any
-    rows: list[tuple[Any, ...]]
+    rows: Iterable[tuple[Any, ...]]  # Those of a large result are made as they are taken.
     rowcount: int
     columns: Sequence[Any] | None = None  # in the place of `rows`: Arrow arrays, or Python's values
+    later_seconds: float = 0.0  # about how long making the rest of the rows will take

@@ -1,7 +1,6 @@
 """A statement that the device can run: its plan, its result's description, and its kernels for each table version."""
 
 import re
-from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -11,15 +10,14 @@ from strom_sqla import store
 from strom_sqla.backends.session import Columns, Description, Session, Snapshot
 from strom_sqla.codegen.faults import Fault
 from strom_sqla.codegen.program import MOST_RANKED
-from strom_sqla.device import Device, OutOfMemory
-from strom_sqla.errors import Declined, Unsupported
-from strom_sqla.execution import KernelFault, PreparedPlan, Ranks, Result, Unranked, Verdicts
+from strom_sqla.errors import Declined, Passing, Unsupported
+from strom_sqla.execution import Execution, KernelFault, Processor, Ranks, Result, Runnable, Unbuilt, Unranked, Verdicts
 from strom_sqla.plan import passes
 from strom_sqla.plan.catalog import Table
 from strom_sqla.plan.envelopes import envelope, premises
 from strom_sqla.plan.expressions import Call
 from strom_sqla.plan.facts import Facts
-from strom_sqla.plan.nodes import Node, Scan, descendants
+from strom_sqla.plan.nodes import Node, scanned_columns
 from strom_sqla.plan.statistics import Domain
 from strom_sqla.plan.types import Datum, SqlType
 from strom_sqla.router.link import Request, Unprepared
@@ -32,14 +30,16 @@ _KEPT_DESCRIPTIONS = 64
 _KEPT_VERSIONS = 4
 _KEPT_FAULTS = 64
 _RANKING_ROUNDS = 8
+_UNBUILT = "Its kernels are not built for these columns yet, and mode auto does not wait for them."
 _MAY_SHOW_A_LITERAL = re.compile(r"'|(?<!\w)\d")
 
 
 class _Generated(NamedTuple):
-    """For one device, and all versions of the tables whose envelopes have the same premises."""
+    """For one processor, and all versions of the tables whose envelopes have the same premises."""
 
     plan: Node
-    prepared: PreparedPlan
+    prepared: Runnable
+    ranks: dict[str, Ranks]  # by collation
 
 
 @dataclass(slots=True)
@@ -47,40 +47,38 @@ class Compiled:
     """The kernels, with what their runs have shown of one version of each table."""
 
     plan: Node
-    prepared: PreparedPlan
+    prepared: Runnable
+    ranks: dict[str, Ranks]
     faults: Recent[Fault] = field(default_factory=lambda: Recent(_KEPT_FAULTS))  # by the literals' values
     # Likewise, what the database said of single rows, or why it cannot be asked.
     verdicts: Recent[Verdicts | str] = field(default_factory=lambda: Recent(_KEPT_FAULTS))
 
     refusal: str | None = None  # what a run has shown to be unsupported
 
-    def run(self, device: Device, tables: Versions, values: tuple[Datum, ...], verdicts: Verdicts) -> Result:
-        if kind := self.faults.get(values):
+    def run(self, tables: Versions, execution: Execution) -> Result:
+        if kind := self.faults.get(execution.values):
             raise KernelFault(kind)
-        while True:
-            try:
-                return self.prepared.run(tables, values, verdicts)
-            except KernelFault as fault:
-                self.faults.put(values, fault.kind)
-                raise
-            except OutOfMemory:
-                if not store.evict(device, keep=tables.values()):
-                    raise
+        try:
+            return self.prepared.run(tables, execution._replace(ranks=self.ranks))
+        except KernelFault as fault:
+            self.faults.put(execution.values, fault.kind)
+            raise
+        except Unbuilt:
+            raise Unprepared(_UNBUILT) from None
 
-    def run_ranked(
-        self, session: Session, device: Device, tables: Versions, values: tuple[Datum, ...], verdicts: Verdicts
-    ) -> Result:
+    def run_ranked(self, session: Session, tables: Versions, execution: Execution) -> Result:
         """As `run`, but has the database rank the collated texts that a run meets, and then runs again."""
-        ranks = self.prepared.ranks
+        ranks = self.ranks
         for _ in range(_RANKING_ROUNDS):
             try:
-                return self.run(device, tables, values, verdicts)
+                return self.run(tables, execution)
             except Unranked as unranked:
-                collation, texts = unranked.collation, ranks[unranked.collation].texts | unranked.texts
+                collation, texts = unranked.collation, unranked.texts
+            texts = texts.union(ranks[collation].texts if collation in ranks else ())
             if len(texts) > MOST_RANKED:
                 break
             ranks[collation] = Ranks(lookups.collate(sorted(texts), collation, session.catalog().ask))
-        ranks[collation] = Ranks()  # Later versions may have fewer.
+        ranks.pop(collation, None)  # Later versions may have fewer.
         self.refusal = f"It orders too many computed texts by the collation {collation}."
         raise Declined(self.refusal)
 
@@ -111,7 +109,7 @@ class Planned:
     def __init__(self, bound: BoundStatement) -> None:
         self.bound = bound
         self.plan = passes.rewrite(bound.plan)
-        self.columns = _scanned_columns(self.plan)
+        self.columns = scanned_columns(self.plan)
         self.with_rechecks: Recent[Planned] = Recent(_KEPT_VERSIONS)  # by the columns that have odd rows
         self._descriptions = Descriptions()
         self._compiled: Recent[Compiled | tuple[str, ...]] = Recent(_KEPT_VERSIONS)
@@ -125,7 +123,7 @@ class Planned:
     def compile(
         self,
         session: Session,
-        device: Device,
+        device: Processor,
         tables: Versions,
         values: tuple[Datum, ...],
         optimize_kernels: bool,
@@ -136,14 +134,15 @@ class Planned:
 
         Tracked tables change too often to wait for, and new bounds mostly generate kernels that are already built.
         """
-        key = (device, optimize_kernels, *[tables[table].stamp for table in self.columns])
+        settings = device, device.room, optimize_kernels
+        key = (settings, *[tables[table].stamp for table in self.columns])
         compiled = self._compiled.get(key)
         if compiled is None:
             statistics = {
                 table: envelope(table, tables[table].profile, positions, tables[table].is_spliced)
                 for table, positions in self.columns.items()
             }
-            grounds = (device, optimize_kernels, *map(premises, statistics.values()))
+            grounds = (settings, *map(premises, statistics.values()))
             made = self._generated.get(grounds)
             if made is None and (waits or (is_tracked and self._was_compiled)):
                 facts = Facts(statistics, values, self.bound.intervals_compare_by_length)
@@ -155,44 +154,42 @@ class Planned:
         if compiled is not None and compiled.refusal:
             raise Unsupported(compiled.refusal)
         if compiled is None or not (waits or compiled.prepared.ready()):
-            raise Unprepared("Its kernels are not built for these columns yet, and mode auto does not wait for them.")
+            raise Unprepared(_UNBUILT)
         return compiled
 
     def _generate(
-        self, session: Session, device: Device, facts: Facts, optimize_kernels: bool
+        self, session: Session, device: Processor, facts: Facts, optimize_kernels: bool
     ) -> _Generated | tuple[str, ...]:
         self._was_compiled = True
         try:
             plan = passes.optimize(self.plan, facts)
-            fetch_answers = partial(_fetch_answers, session, device)
-            return _Generated(plan, PreparedPlan(plan, facts, device, optimize_kernels, fetch_answers))
-        except OutOfMemory:
+            return _Generated(plan, device.prepare(plan, facts, optimize_kernels, partial(_fetch_answers, session)), {})
+        except Passing:
             raise
         except Declined as declined:
             return declined.reasons
 
 
 def versions(
-    session: Session, snapshot: Snapshot, device: Device, columns: Columns, waits: bool
+    session: Session, snapshot: Snapshot, device: Processor, columns: Columns, waits: bool
 ) -> dict[Table, store.TableVersion]:
     if waits:
-        return store.load(session, snapshot, device, columns)
-    found = store.followed(session, snapshot, device, columns)
+        return store.load(session, snapshot, device.home, columns)
+    found = store.followed(session, snapshot, device.home, columns)
     if found is None:
         raise Unprepared("Its columns are not loaded, and mode auto does not wait for them.", snapshot.fragile_labels)
     return found
 
 
-def _fetch_answers(session: Session, device: Device, call: Call, domain: Domain) -> store.TableVersion:
-    return store.store_answers(device, call.type, *lookups.evaluate(call, domain, session.catalog().ask))
+def execution_in(
+    session: Session, snapshot: Snapshot, device: Processor, values: tuple[Datum, ...], waits: bool, is_timed: bool
+) -> Execution:
+    answers, source_of = partial(_fetch_answers, session), partial(store.source_of, session, snapshot, device.home)
+    return Execution(values, {}, {}, waits, is_timed, session.pause, answers, source_of)
 
 
-def _scanned_columns(plan: Node) -> dict[Table, tuple[int, ...]]:
-    positions: defaultdict[Table, set[int]] = defaultdict(set)
-    for node in descendants(plan):
-        if isinstance(node, Scan):
-            positions[node.table].update(node.positions)
-    return {table: tuple(sorted(used)) for table, used in positions.items()}
+def _fetch_answers(session: Session, call: Call, domain: Domain) -> store.TableVersion:
+    return store.store_answers(call.type, *lookups.evaluate(call, domain, session.catalog().ask))
 
 
 def _compare_types(plan: Node, description: Description) -> None:

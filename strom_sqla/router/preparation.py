@@ -11,7 +11,7 @@ from strom_sqla import store
 from strom_sqla.backends.session import Session, TransactionLost
 from strom_sqla.device import CompilerUnavailable
 from strom_sqla.errors import Declined
-from strom_sqla.execution import KernelFault, Result, Unranked
+from strom_sqla.execution import Execution, KernelFault, NeedsDatabase, Result, Unranked
 from strom_sqla.options import Mode
 from strom_sqla.router import costs, history
 from strom_sqla.router.history import History
@@ -19,6 +19,7 @@ from strom_sqla.router.link import Request
 from strom_sqla.router.report import Report
 from strom_sqla.router.routing import Router, Staged, log_internal_error
 from strom_sqla.router.statements import Checked
+from strom_sqla.store import batches
 
 SMALL_TABLE_ROWS = 100_000  # Below this, mode `auto` leaves a statement to the database.
 INDEXED_SECONDS = history.QUICK_SECONDS  # Likewise, by the estimate of the database's planner.
@@ -28,6 +29,7 @@ _TRIALS = 3
 _HOPELESS = 2  # times the database's time
 _SMALL = f"Its tables have fewer than {SMALL_TABLE_ROWS:,} rows each, which mode auto leaves to the database."
 _INDEXED = "The database expects to read few rows for it, so mode auto leaves it there."
+_TOO_LARGE = "Its columns fit neither the device nor host memory, so mode auto leaves it to the database."
 _INTERRUPTED = "Its preparation in the background was interrupted."
 
 
@@ -78,14 +80,18 @@ class Preparation:
         if self._request.mode is not Mode.AUTO:
             return
         while not staged.compiled.prepared.ready():
-            if self._cancelled.wait(_POLL_SECONDS):
-                raise Declined(_INTERRUPTED)
+            self._pause(_POLL_SECONDS)
+        execution = Execution(staged.values, pause=self._pause)
         try:
-            seconds = self._time(staged, partial(staged.compiled.run, staged.device, staged.tables, staged.values, {}))
-        except (KernelFault, Unranked):  # Both need the database.
+            seconds = self._time(staged, partial(staged.compiled.run, staged.tables, execution))
+        except (KernelFault, Unranked, NeedsDatabase):  # Each needs the database.
             with self._staged(Report(report.sql)) as (session, staged):
                 seconds = self._time(staged, partial(self._router.result, session, staged))
         self._history.prepared(seconds, report.timings["load"])
+
+    def _pause(self, seconds: float) -> None:
+        if self._cancelled.wait(seconds):
+            raise Declined(_INTERRUPTED)
 
     @contextmanager
     def _staged(self, report: Report) -> Iterator[tuple[Session, Staged]]:
@@ -107,7 +113,7 @@ class Preparation:
         rows = {table: session.estimate_rows(table) for table in columns}
         missing = dict(columns)
         if store.cache_info(session.database):
-            is_resident = partial(store.resident, session, checked.snapshot, self._router.device.open())
+            is_resident = partial(store.resident, session, checked.snapshot, self._router.device.open().home)
             missing = {table: wanted for table, wanted in columns.items() if not is_resident({table: wanted})}
         has_changed = seen.sees(checked.snapshot.fragile_labels, request.max_staleness)
         price = seen.price(costs.count_values(missing, rows) * session.speeds.loaded_value)
@@ -115,8 +121,13 @@ class Preparation:
             raise _NotYet(max(price, (perf_counter() - started) * history.RETRY_FACTOR), history.CHANGING)
         if seen.spent < price:
             raise _NotYet(price, history.FIRST)
-        database = seen.database_seconds
-        device = costs.device_seconds(self._router.device.open(), costs.count_values(columns, rows))
+        processor, database = self._router.device.open(), seen.database_seconds
+        if (
+            sum(rows[table] * batches.row_bytes(table, wanted) for table, wanted in columns.items())
+            > processor.home.capacity
+        ):
+            raise Declined(_TOO_LARGE)
+        device = costs.device_seconds(processor, costs.count_values(columns, rows))
         if database is not None and device >= database * history.MARGIN:
             raise Declined(history.slower(device, database))
 

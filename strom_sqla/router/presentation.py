@@ -51,7 +51,7 @@ def as_html(report: Report, sections: Sequence[Section] = ()) -> str:
     for reasons, advice in _advised(report):
         items = "".join(f"<li>{_html(reason)}</li>" for reason in reasons)
         parts.append(f'<ul>{items}<li style="list-style:none"><em>{_html(advice)}</em></li></ul>')
-    parts += [f"<p><strong>{name}</strong> {value}</p>" for name, value in _facts(report)]
+    parts += [f"<p><strong>{name}</strong> {_html(value)}</p>" for name, value in _facts(report)]
     if report.operators:
         sections = [Section("Rows", "\n".join(_tree(report.operators))), *sections]
     for title, text, is_detail in sections:
@@ -94,6 +94,14 @@ def _facts(report: Report) -> Iterator[tuple[str, str]]:
     parts = ", ".join(f"{stage} {time}" for stage, time in stages.items())
     if total or parts:
         yield "time", f"{total} ({parts})" if total and parts else total or parts
+    for part in report.parts:
+        pieces = f"{part.pieces:,} piece{'s' * (part.pieces != 1)}"
+        yield "part", f"{part.device}: {part.rows:,} rows in {pieces}, {part.seconds * 1000:,.2f} ms"
+    for name in dict.fromkeys(kernel.name for kernel in report.kernels):
+        runs = [kernel for kernel in report.kernels if kernel.name == name]
+        seconds, floor = sum(run.seconds for run in runs), sum(run.floor for run in runs)
+        launches = f" in {len(runs)} launches" * (len(runs) > 1)
+        yield name, f"{seconds * 1000:,.3f} ms{launches}, floor {floor * 1000:,.3f} ms"
 
 
 def _tree(operators: Sequence[OperatorRows]) -> list[str]:

@@ -7,9 +7,8 @@ from dataclasses import replace
 from strom_sqla import sql
 from strom_sqla.backends.session import Session, Snapshot
 from strom_sqla.codegen.faults import Fault
-from strom_sqla.device import Device
 from strom_sqla.errors import Declined
-from strom_sqla.execution import KernelFault, OperatorRows, Result, Undecided, Verdicts
+from strom_sqla.execution import Execution, KernelFault, OperatorRows, Processor, Result, Undecided, Verdicts
 from strom_sqla.router.planned import Compiled, Planned, Versions, versions
 from strom_sqla.sql.rechecks import RowCondition
 
@@ -50,10 +49,11 @@ def run_with_rechecks(
     snapshot: Snapshot,
     statement: sql.Statement,
     planned: Planned,
-    device: Device,
+    device: Processor,
     optimize_kernels: bool,
-    waits: bool,
+    execution: Execution,
 ) -> Result:
+    waits = execution.waits
     tables = versions(session, snapshot, device, planned.columns, waits)
     values = planned.bound.values(statement, session.now)
     compiled = planned.compile(session, device, tables, values, optimize_kernels, waits, snapshot.is_tracked)
@@ -64,7 +64,7 @@ def run_with_rechecks(
         raise Declined(verdicts)
     for _ in range(_MOST_RUNS):
         try:
-            result = compiled.run_ranked(session, device, tables, values, verdicts)
+            result = compiled.run_ranked(session, tables, execution._replace(values=values, verdicts=verdicts))
         except Undecided as undecided:
             if len(verdicts) + len(undecided.rows) > MOST_RECHECKS:
                 raise _refusal(compiled, key, _TOO_MANY) from None

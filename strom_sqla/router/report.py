@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
-    from strom_sqla.execution import OperatorRows
+    from strom_sqla.execution import DevicePart, KernelTime, OperatorRows
 
 KEPT_REPORTS = 1000
 
@@ -23,6 +23,8 @@ class Report:
     age: float = 0.0  # seconds, at most, since the columns were current. Only strom_max_staleness allows any.
     timings: dict[str, float] = field(default_factory=dict)  # seconds, by stage, and their "total"
     operators: tuple[OperatorRows, ...] = ()  # each after those that feed it
+    parts: tuple[DevicePart, ...] = ()  # of each device or worker, where it ran in pieces
+    kernels: tuple[KernelTime, ...] = ()  # only from `explain`
 
     @property
     def advice(self) -> list[str]:

@@ -5,22 +5,22 @@ import traceback
 from collections.abc import Callable, Hashable
 from functools import partial
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from strom_sqla import router, sql, store
-from strom_sqla.backends.session import Description, Session, TransactionLost
-from strom_sqla.device import Device, OutOfMemory
+from strom_sqla.backends.session import Session, TransactionLost
+from strom_sqla.device import BuildError, OutOfMemory
 from strom_sqla.errors import Declined, MismatchError, NotAcceleratedError, Unsupported
-from strom_sqla.execution import KernelFault, Result
-from strom_sqla.execution.arrays import to_arrays
+from strom_sqla.execution import KernelFault, Processor, Result
 from strom_sqla.options import Mode, Options
 from strom_sqla.plan.nodes import Aggregate, Window, descendants
 from strom_sqla.plan.types import Datum
 from strom_sqla.router import rechecks, staleness, statements
+from strom_sqla.router.delivery import deliver
 from strom_sqla.router.devices import ChosenDevice
 from strom_sqla.router.journal import Journal
 from strom_sqla.router.link import ArrowType, Request, Rows, Unprepared
-from strom_sqla.router.planned import Compiled, Versions, versions
+from strom_sqla.router.planned import Compiled, Versions, execution_in, versions
 from strom_sqla.router.report import Report
 from strom_sqla.router.splitting import Finishing, Splitter
 from strom_sqla.router.verification import Answer, difference
@@ -34,12 +34,12 @@ class Staged(NamedTuple):
     """A statement whose columns are on the device and whose kernels are, or are being, built."""
 
     checked: statements.Checked
-    device: Device
+    device: Processor
     tables: Versions
     values: tuple[Datum, ...]
     compiled: Compiled
     statement: sql.Statement
-    waits: bool
+    request: Request
     finishing: Finishing | None = None  # where the rest is only the device's part of the statement
 
 
@@ -134,15 +134,15 @@ class Router:
         if request.max_staleness and not (report.age or snapshot.reasons):
             self.stale.keep(session, device, tables, checked_at, request.max_staleness)
         report.timings.update(load=loaded_at - started, generate=perf_counter() - loaded_at)
-        return Staged(checked, device, tables, values, compiled, statement, request.waits)
+        return Staged(checked, device, tables, values, compiled, statement, request)
 
     def _columns(
-        self, session: Session, checked: statements.Checked, device: Device, request: Request
+        self, session: Session, checked: statements.Checked, device: Processor, request: Request
     ) -> tuple[Versions, float]:
         """Also gives their age."""
         snapshot, columns = checked.snapshot, checked.planned.columns
         if request.max_staleness and request.reuses_stale and not (request.verify or snapshot.reasons):
-            if current := store.resident(session, snapshot, device, columns):
+            if current := store.resident(session, snapshot, device.home, columns):
                 return current, 0.0
             if stale := self.stale.find(session, device, columns, request.max_staleness):
                 return stale
@@ -157,21 +157,21 @@ class Router:
         started = perf_counter()
         result = self.result(session, staged)
         ran_at = perf_counter()
-        description = staged.checked.description
-        columns = _as_columns(session, description, result, arrow_type) if arrow_type else None
-        values = session.rows(description, result.columns()) if columns is None else []
+        rows = deliver(session, staged.checked.description, result, arrow_type)
         report.timings.update(run=ran_at - started, rows=perf_counter() - ran_at)
-        report.route, report.device, report.operators = "device", staged.device.name, result.operators
-        return Rows(description.cursor_description, values, session.rowcount(result.row_count), columns)
+        report.route, report.device = "device", staged.device.name
+        report.operators, report.parts, report.kernels = result.operators, result.parts, result.kernels
+        return rows
 
     def result(self, session: Session, staged: Staged) -> Result:
-        statement, checked, device = staged.statement, staged.checked, staged.device
+        statement, checked, device, request = staged.statement, staged.checked, staged.device, staged.request
+        execution = execution_in(session, checked.snapshot, device, staged.values, request.waits, request.is_timed)
         try:
-            return staged.compiled.run_ranked(session, device, staged.tables, staged.values, {})
+            return staged.compiled.run_ranked(session, staged.tables, execution)
         except KernelFault as fault:
             marked = rechecks.plan_rechecks(session, statement, checked.planned, staged.tables, fault)
-        optimize, waits = self.options.kernel_optimize, staged.waits
-        return rechecks.run_with_rechecks(session, checked.snapshot, statement, marked, device, optimize, waits)
+        optimize = self.options.kernel_optimize
+        return rechecks.run_with_rechecks(session, checked.snapshot, statement, marked, device, optimize, execution)
 
     def try_device(self, request: Request, report: Report) -> Rows | None:
         try:
@@ -200,28 +200,22 @@ class Router:
             staged = self.stage(session, statement, shape, request, report)
             rows = self.run(session, staged, report, None if request.verify else request.arrow_type)
             if request.verify:
+                rows = rows._replace(rows=list(rows.rows))
                 _verify(session, staged, request, rows, report)
         return rows
 
 
-def _as_columns(session: Session, description: Description, result: Result, arrow_type: ArrowType) -> list[Any]:
-    arrays = to_arrays(result, list(map(arrow_type, description.cursor_description)))
-    # The session declines what its settings would alter, so it is asked even where there is nothing to convert.
-    count = result.row_count if any(array is None for array in arrays) else 0
-    values = [result.values(at, 0, count) if array is None else [None] * count for at, array in enumerate(arrays)]
-    rows = session.rows(description, values)
-    return [[row[at] for row in rows] if array is None else array for at, array in enumerate(arrays)]
-
-
 def log_internal_error(error: Exception) -> str:
     """Gives the reason for a report. The error's message may quote a parameter or a value, so it is left out."""
+    if isinstance(error, BuildError):
+        return "A kernel could not be built."
     trace = "".join(traceback.format_tb(error.__traceback__))
     _log.error("A statement goes to the database after an internal %s:\n%s", type(error).__name__, trace)
     return f"An internal error ({type(error).__name__}) stopped the device; see the log."
 
 
 def fall_back(report: Report, *reasons: str) -> None:
-    report.age = 0.0
+    report.age, report.parts, report.kernels = 0.0, (), ()
     report.route, report.reasons, report.device, report.operators = "database", list(reasons), None, ()
 
 
@@ -259,7 +253,7 @@ def _verify(session: Session, staged: Staged, request: Request, rows: Rows, repo
         ask=lambda text: ask(text).rows,
         aggregated=any(isinstance(node, Aggregate | Window) for node in descendants(staged.compiled.plan)),
     )
-    found = differs(Answer((staged.finishing or staged.checked).description.names, rows.rows))
+    found = differs(Answer((staged.finishing or staged.checked).description.names, list(rows.rows)))
     report.timings["verify"] = perf_counter() - started
     if found is not None:
         if not session.still_sees(staged.checked.snapshot):

@@ -77,6 +77,7 @@ class Finishing(NamedTuple):
             raise Declined(*self.variant.reasons, *declined.reasons) from None
         report.timings.update(run=ran_at - started, finish=time.monotonic() - ran_at)
         report.route, report.reasons, report.operators = "split", list(self.variant.reasons), result.operators
+        report.parts, report.kernels = result.parts, result.kernels
         return Rows(self.description.cursor_description, rows, session.rowcount(len(rows)))
 
     def over(self, session: Session, query: Template, columns: Sequence[list[Any]]) -> tuple[str, Parameters]:

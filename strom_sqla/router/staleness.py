@@ -6,7 +6,7 @@ from time import monotonic
 from typing import NamedTuple
 
 from strom_sqla.backends.session import Columns, Session
-from strom_sqla.device import Device
+from strom_sqla.execution import Processor
 from strom_sqla.router.planned import Versions
 
 clock = monotonic
@@ -21,12 +21,12 @@ class Moment(NamedTuple):
 
 class _Held(NamedTuple):
     database: Hashable
-    device: Device
+    device: Processor
     tables: Versions  # all of one snapshot, so that a stale answer is still one that the database once had
     taken: Moment
     expires: float
 
-    def has(self, database: Hashable, device: Device, columns: Columns) -> bool:
+    def has(self, database: Hashable, device: Processor, columns: Columns) -> bool:
         return (self.database, self.device) == (database, device) and all(
             table in self.tables and all(position in self.tables[table].columns for position in positions)
             for table, positions in columns.items()
@@ -40,7 +40,7 @@ class StaleColumns:
         self._held: list[_Held] = []  # the newest first
         self._lock = threading.Lock()
 
-    def keep(self, session: Session, device: Device, tables: Versions, checked_at: float, limit: float) -> None:
+    def keep(self, session: Session, device: Processor, tables: Versions, checked_at: float, limit: float) -> None:
         """`tables` are what the session sees. `checked_at` is from before its check."""
         age = session.snapshot_age()
         taken = Moment(checked_at - (age or 0.0), clock())
@@ -49,7 +49,9 @@ class StaleColumns:
             kept = [held for held in self._held if held.expires > taken.latest and not _replaces(new, held)]
             self._held = sorted([new, *kept], key=lambda held: -held.taken.earliest)
 
-    def find(self, session: Session, device: Device, columns: Columns, limit: float) -> tuple[Versions, float] | None:
+    def find(
+        self, session: Session, device: Processor, columns: Columns, limit: float
+    ) -> tuple[Versions, float] | None:
         """The newest versions within the limit, and their age. Never newer ones than the session's own snapshot."""
         candidates = [held for held in self._held if held.has(session.database, device, columns)]
         if candidates:

@@ -32,7 +32,7 @@ def warm_table(router: Router, link: Link, name: tuple[str, ...]) -> None:
             raise Declined(*snapshot.reasons)
         types = [column.type for column in table.columns]
         positions = [at for at, held in enumerate(types) if held.kind is not Kind.UNSUPPORTED and not held.is_opaque]
-        store.load(session, snapshot, router.device.open(), {table: positions})
+        store.load(session, snapshot, router.device.open().home, {table: positions})
         router.databases.add(session.database)
 
 

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from strom_sqla.backends.columns import SourceColumn, Unfit
-from strom_sqla.device import Device
 from strom_sqla.errors import Declined
 from strom_sqla.plan.types import BOOL, Datum, Kind, SqlType
 from strom_sqla.store.encoding import encode
-from strom_sqla.store.version import PADDING, StoredColumn, TableVersion
+from strom_sqla.store.placement import keep
+from strom_sqla.store.version import TableVersion
 
 
 def store_answers(
-    device: Device, sql_type: SqlType, values: Sequence[Datum], failed: Sequence[bool], in_order: list[bytes]
+    sql_type: SqlType, values: Sequence[Datum], failed: Sequence[bool], in_order: list[bytes]
 ) -> TableVersion:
     """`in_order` are the distinct texts among the values, sorted. The table lasts for as long as it is referred to."""
     arrow_type = {Kind.TEXT: pa.large_binary(), Kind.FLOAT: pa.float32() if sql_type.bits == 32 else pa.float64()}
@@ -27,6 +27,5 @@ def store_answers(
         encoded = encode(source, column_type)
         if isinstance(encoded, Unfit):
             raise Declined(f"A function gives {encoded.reason}.")
-        buffers = {part: device.upload(content, PADDING) for part, content in encoded.parts.items()}
-        columns[position] = StoredColumn(encoded.profile, buffers)
+        columns[position] = keep(encoded, len(values), None, can_be_read_again=False)
     return TableVersion(0, len(values), columns)

@@ -1,14 +1,13 @@
 """A table's version with what identifies it, and the entry that follows from a change."""
 
 import itertools
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from strom_sqla.backends.changes import Change
-from strom_sqla.device import Device, OutOfMemory
 from strom_sqla.plan.catalog import Table
-from strom_sqla.store.splicing import Splicer
-from strom_sqla.store.version import TableVersion
+from strom_sqla.store.homes import Home
+from strom_sqla.store.version import StoredColumn, TableVersion
 
 # Splicing loosens bounds and loses proofs, so a table is loaded again once this share of its rows has come or gone.
 MOST_DRIFT = 0.5
@@ -26,7 +25,6 @@ class Entry:
     mark: object = None  # from the backend
     drift: int = 0  # rows added or dropped since it was loaded
     unfit: dict[int, str] = field(default_factory=dict)  # why these columns cannot be held
-    last_use: int = field(default_factory=lambda: next(clock))
     _heirs: Iterator[int] = field(default_factory=itertools.count)
 
     @classmethod
@@ -44,23 +42,24 @@ class Entry:
             version = TableVersion(next(clock), version.profile.rows, version.columns, version.is_spliced)
         return Entry(self.table, version, mark=self.mark, drift=self.drift)
 
-    def changed(self, change: Change, device: Device) -> "Entry | None":
+    def without(self, positions: Collection[int]) -> "Entry":
+        """The same rows. If the columns come again, they may have other profiles."""
+        old = self.version
+        columns = {position: column for position, column in old.columns.items() if position not in positions}
+        version = TableVersion(next(clock), old.profile.rows, columns, old.is_spliced)
+        return Entry(self.table, version, self.label, self.mark, self.drift, dict(self.unfit))
+
+    def changed(self, change: Change, home: Home) -> "Entry | None":
         """Keeps the columns that can follow the change. None if the table is better loaded again."""
-        rows, size = self.version.profile.rows, change.edits.size
-        columns = {position: column for position, column in self.version.columns.items() if position in change.columns}
-        if not size and len(columns) == len(self.version.columns):
-            return self.heir()
+        edits, size = change.edits, change.edits.size
+        if size > self.most_changes:
+            return None
+        rows, drift = self.version.profile.rows + int(edits.added.sum() - edits.dropped.sum()), self.drift + size
+        columns: Mapping[int, StoredColumn]
         if size:
-            if size > self.most_changes:
-                return None
-            splicer = Splicer(device, change.edits, rows)
-            try:
-                spliced = {
-                    position: splicer.column(column, change.columns[position], self.table.column(position).type)
-                    for position, column in columns.items()
-                }
-            except OutOfMemory:  # for both versions at once
-                return None
-            rows, columns = splicer.rows, {position: column for position, column in spliced.items() if column}
-        drift = self.drift + size
+            columns = home.spliced(self.table, self.version, change)
+        else:
+            columns = {at: column for at, column in self.version.columns.items() if at in change.columns}
+            if len(columns) == len(self.version.columns):
+                return self.heir()
         return Entry(self.table, TableVersion(next(clock), rows, columns, is_spliced=drift > 0), drift=drift)

@@ -1,7 +1,7 @@
-"""Which version of which table is on which device, for the whole process."""
+"""Which version of which table is where, for the whole process."""
 
 import threading
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from weakref import WeakValueDictionary
@@ -9,14 +9,15 @@ from weakref import WeakValueDictionary
 from strom_sqla.backends.changes import Fetched, Held
 from strom_sqla.backends.columns import Unfit
 from strom_sqla.backends.session import Columns, Session, Snapshot, TransientDatabase
-from strom_sqla.device import Buffer, Device, OutOfMemory
 from strom_sqla.errors import Declined
 from strom_sqla.plan.catalog import Table
 from strom_sqla.plan.envelopes import MOST_ROWS
+from strom_sqla.store.batches import Source
 from strom_sqla.store.encoding import encode
-from strom_sqla.store.entries import Entry, clock
-from strom_sqla.store.runs import splice_kernel
-from strom_sqla.store.version import PADDING, StoredColumn, TableVersion
+from strom_sqla.store.entries import Entry
+from strom_sqla.store.homes import Home
+from strom_sqla.store.placement import Lease
+from strom_sqla.store.version import StoredColumn, TableVersion
 
 # A load waits this long for another thread's load from the same database, which may bring the same columns. It then
 # goes ahead anyway, since the other thread may be waiting for a lock that this one's transaction holds.
@@ -33,72 +34,74 @@ class ResidentColumn:
     rows: int
     nbytes: int
     encoding: str
-    device: str
+    device: str  # or "host memory"
 
 
-_entries: dict[tuple[Hashable, Device, Hashable], Entry] = {}  # by database, device and table identity
+_entries: dict[tuple[Hashable, Home, Hashable], Entry] = {}  # by database, device and table identity
 _lock = threading.Lock()  # for changes to `_entries` and `_loaders`; a single lookup needs none
 _loaders: WeakValueDictionary[Hashable, threading.Semaphore] = WeakValueDictionary()
 
 
-def resident(
-    session: Session, snapshot: Snapshot, device: Device, columns: Columns
-) -> dict[Table, TableVersion] | None:
+def resident(session: Session, snapshot: Snapshot, home: Home, columns: Columns) -> dict[Table, TableVersion] | None:
     """The versions that this snapshot sees, if they already have all these columns."""
     versions = {}
     database = session.database
     for table, positions in columns.items():
-        entry = _find(database, device, table)
+        entry = _find(database, home, table)
         if entry is None or not _is_current(entry, snapshot) or _missing(entry, positions):
+            return None
+        if not all(entry.version.columns[position].is_held for position in positions):
             return None
         versions[table] = entry.version
     return versions
 
 
-def load(session: Session, snapshot: Snapshot, device: Device, columns: Columns) -> dict[Table, TableVersion]:
+def load(session: Session, snapshot: Snapshot, home: Home, columns: Columns) -> dict[Table, TableVersion]:
     """The versions that this snapshot sees, after fetching what has changed and whatever columns they lack."""
-    versions = resident(session, snapshot, device, columns)
+    versions = resident(session, snapshot, home, columns)
     if versions is not None:
         return versions
     if snapshot.is_tracked:
-        splice_kernel(device)  # so that `followed` need not wait for it
-    with _turn(session.database, PATIENCE_SECONDS):
-        return _load(session, snapshot, device, columns)
+        home.prepare_to_splice()  # so that `followed` need not wait for it
+    with _turn(session.database, PATIENCE_SECONDS), _shared(session.database, home, columns, waits=True):
+        return _load(session, snapshot, home, columns)
 
 
-def followed(
-    session: Session, snapshot: Snapshot, device: Device, columns: Columns
-) -> dict[Table, TableVersion] | None:
+def followed(session: Session, snapshot: Snapshot, home: Home, columns: Columns) -> dict[Table, TableVersion] | None:
     """As `resident`, but it also applies short change logs. It never scans a table or loads a column."""
-    versions = resident(session, snapshot, device, columns)
+    versions = resident(session, snapshot, home, columns)
     if versions is not None or not snapshot.is_tracked:
         return versions
 
     def are_complete() -> bool:
-        return all(table in entries and not _missing(entries[table], columns[table]) for table in columns)
+        return all(
+            (entry := entries.get(table)) and not _missing(entry, positions) and not _dropped(entry, positions)
+            for table, positions in columns.items()
+        )
 
     with _turn(session.database, QUICK_PATIENCE_SECONDS) as has_turn:
-        entries = {table: entry for table in columns if (entry := _find(session.database, device, table))}
+        entries = _known(session.database, home, columns)
         if not has_turn or not are_complete():
             return None
-        _fetch(session, snapshot, device, columns, entries, current=set(), is_quick=True)
+        with _shared(session.database, home, columns, waits=False):
+            entries = _known(session.database, home, columns)
+            if are_complete():
+                current = {table for table, entry in entries.items() if _is_current(entry, snapshot)}
+                if not _fetch(session, snapshot, home, columns, entries, current, set(), is_quick=True) and current:
+                    return None
     return {table: entries[table].version for table in columns} if are_complete() else None
 
 
 def cache_info(database: Hashable) -> list[ResidentColumn]:
     with _lock:
-        found = [(device, entry) for (owner, device, _), entry in _entries.items() if owner == database]
+        found = [(home, entry) for (owner, home, _), entry in _entries.items() if owner == database]
     return [
         ResidentColumn(
-            table=entry.table.name,
-            column=entry.table.column(position).name,
-            rows=entry.version.profile.rows,
-            nbytes=column.nbytes,
-            encoding=column.profile.encoding.value,
-            device=device.name,
+            entry.table.name, entry.table.column(at).name, rows, nbytes, column.profile.encoding.value, place
         )
-        for device, entry in found
-        for position, column in sorted(entry.version.columns.items())
+        for home, entry in found
+        for at, column in sorted(entry.version.columns.items())
+        for place, rows, nbytes in home.places(column)
     ]
 
 
@@ -109,14 +112,12 @@ def clear(database: Hashable) -> None:
             del _entries[key]
 
 
-def evict(device: Device, keep: Iterable[TableVersion] | Mapping[Table, TableVersion] = ()) -> bool:
-    """Drops the device's least recently used table other than those to keep. False if there is none."""
-    kept = {version.stamp for version in (keep.values() if isinstance(keep, Mapping) else keep)}
-    with _lock:
-        keys = [key for key, entry in _entries.items() if key[1] is device and entry.version.stamp not in kept]
-        if keys:
-            del _entries[min(keys, key=lambda key: _entries[key].last_use)]
-    return bool(keys)
+def source_of(session: Session, snapshot: Snapshot, home: Home, table: Table, version: TableVersion) -> Source:
+    """For reading a version's columns again."""
+    entry = _find(session.database, home, table)
+    if entry is None or entry.version.stamp != version.stamp or not _is_current(entry, snapshot):
+        raise Declined(f"Host memory is short for table {table.name}, and its rows cannot be read a second time.")
+    return Source(session, snapshot, table, entry.mark)
 
 
 @contextmanager
@@ -132,11 +133,26 @@ def _turn(database: Hashable, patience: float) -> Iterator[bool]:
             loader.release()
 
 
-def _find(database: Hashable, device: Device, table: Table) -> Entry | None:
-    entry = _entries.get((database, device, table.identity))
+@contextmanager
+def _shared(database: Hashable, home: Home, tables: Collection[Table], waits: bool) -> Iterator[None]:
+    """Takes what other processes have loaded into the same home, and gives them what this one does."""
+    known = _known(database, home, tables)
+    with home.turn(database, tables, known, waits):
+        with _lock:
+            _entries.update({(database, home, table.identity): entry for table, entry in known.items()})
+        known.clear()  # so that a version that is replaced is freed
+        yield
+        known.update(_known(database, home, tables))
+
+
+def _known(database: Hashable, home: Home, tables: Iterable[Table]) -> dict[Table, Entry]:
+    return {table: entry for table in tables if (entry := _find(database, home, table))}
+
+
+def _find(database: Hashable, home: Home, table: Table) -> Entry | None:
+    entry = _entries.get((database, home, table.identity))
     if entry is None or entry.table != table:
         return None
-    entry.last_use = next(clock)
     return entry
 
 
@@ -151,18 +167,28 @@ def _missing(entry: Entry, positions: Iterable[int]) -> list[int]:
     return missing
 
 
-def _load(session: Session, snapshot: Snapshot, device: Device, columns: Columns) -> dict[Table, TableVersion]:
+def _dropped(entry: Entry, positions: Iterable[int]) -> list[int]:
+    """Those that are nowhere now, of the columns that it has."""
+    columns = entry.version.columns
+    return [position for position in positions if position in columns and not columns[position].is_held]
+
+
+def _load(session: Session, snapshot: Snapshot, home: Home, columns: Columns) -> dict[Table, TableVersion]:
     """One fetch is enough unless a change cannot be followed, or the database moves on from the snapshot."""
     database = session.database
     shared = [table for table in columns if table in snapshot.labels]
-    entries = {table: entry for table in shared if (entry := _find(database, device, table))}
+    entries = _known(database, home, shared)
+    profiles = [(entry.version.profile, columns[table]) for table, entry in entries.items()]
+    if sum(profile.nbytes(profile.columns.keys() & wanted) for profile, wanted in profiles) <= home.capacity:
+        entries = {t: e.without(gone) if (gone := _dropped(e, columns[t])) else e for t, e in entries.items()}
     current = {table for table, entry in entries.items() if _is_current(entry, snapshot)}
+    by_session: set[Table] = set()  # those that the home could not read itself
     for fetches_left in reversed(range(MOST_FETCHES)):
         if not fetches_left:
-            entries, current = {}, set()
+            entries, current, by_session = {}, set(), set(columns)
         entries = {table: entry for table, entry in entries.items() if table in current or entry.mark is not None}
-        _make_room(database, device, [table for table in shared if table not in entries])
-        in_snapshot = _fetch(session, snapshot, device, columns, entries, current)
+        _make_room(database, home, [table for table in shared if table not in entries])
+        in_snapshot = _fetch(session, snapshot, home, columns, entries, current, by_session)
         lacks_any = any(table not in entries or _lacking(entries[table], columns[table]) for table in columns)
         if not lacks_any and (in_snapshot or not current):
             break
@@ -179,10 +205,11 @@ def _lacking(entry: Entry, positions: Iterable[int]) -> list[int]:
 def _fetch(
     session: Session,
     snapshot: Snapshot,
-    device: Device,
+    home: Home,
     columns: Columns,
     entries: dict[Table, Entry],
     current: set[Table],
+    by_session: set[Table],
     is_quick: bool = False,
 ) -> bool:
     """Replaces the entries that it can improve on, and removes those that it cannot. Says if it saw the snapshot."""
@@ -206,68 +233,78 @@ def _fetch(
     }
     if not wanted and not held:
         return True
-    fetched = session.fetch(snapshot, wanted, held)
+    in_batches = {table: wanted[table] for table in wanted if table in snapshot.labels and table not in by_session}
+    in_batches = {
+        t: positions for t, positions in in_batches.items() if home.reads_itself(session, snapshot, t, positions)
+    }
+    fetched = session.fetch(snapshot, wanted | dict.fromkeys(in_batches, ()), held)
     made = {}
     for table in {**wanted, **held}:
         if fetched.rows.get(table, 0) > MOST_ROWS:
             raise Declined(f"Table {table.name} has more than {MOST_ROWS:,} rows.")
         if table in current and not fetched.in_snapshot:
             continue
-        if new := _successor(table, entries.pop(table, None), table in current, fetched, device):
+        if new := _successor(table, entries.pop(table, None), table in current, fetched, home):
             if new.version.profile.rows != fetched.rows[table]:
                 raise Declined(f"Table {table.name} changed while it was being read.")
             new.label = snapshot.labels.get(table) if fetched.in_snapshot else None
             new.mark = fetched.marks.get(table, new.mark)
             made[table] = entries[table] = new
     try:
-        _add_columns(fetched, made, entries, device)
+        in_use = (c for t, entry in entries.items() for at, c in entry.version.columns.items() if at in columns[t])
+        with Lease(in_use) as lease:
+            _add_columns(fetched, made, home, lease)
+            for table in in_batches.keys() & made.keys():
+                found = home.read(session, snapshot, made[table], wanted[table]) if fetched.in_snapshot else None
+                for position, column in (found or {}).items():
+                    _add(made[table], position, column, lease)
+                if found is None:
+                    by_session.add(table)
     finally:
         with _lock:
             for table, entry in made.items():
                 if entry.label is not None or entry.mark is not None:
-                    _entries[session.database, device, table.identity] = entry
+                    _entries[session.database, home, table.identity] = entry
     return fetched.in_snapshot
 
 
-def _successor(table: Table, old: Entry | None, is_current: bool, fetched: Fetched, device: Device) -> Entry | None:
+def _successor(table: Table, old: Entry | None, is_current: bool, fetched: Fetched, home: Home) -> Entry | None:
     if old is None:
         return Entry.empty(table, fetched.rows[table])
     if not is_current:
-        return old.changed(fetched.changes[table], device) if table in fetched.changes else None
+        return old.changed(fetched.changes[table], home) if table in fetched.changes else None
     heir = old.heir()
     heir.unfit.update(old.unfit)
     return heir
 
 
-def _make_room(database: Hashable, device: Device, replaced: Iterable[Table]) -> None:
-    """Drops the versions that a fetch is about to replace, and the tables of databases that have ended."""
+def _make_room(database: Hashable, home: Home, replaced: Iterable[Table]) -> None:
+    """Drops the versions that a fetch is about to replace, and the tables of databases and devices that have ended."""
     with _lock:
-        for key in [key for key in _entries if isinstance(key[0], TransientDatabase) and not key[0].is_open()]:
-            del _entries[key]
+        for key in list(_entries):
+            if key[1].is_retired or (isinstance(key[0], TransientDatabase) and not key[0].is_open()):
+                del _entries[key]
         for table in replaced:
-            _entries.pop((database, device, table.identity), None)
+            _entries.pop((database, home, table.identity), None)
 
 
-def _add_columns(fetched: Fetched, made: Mapping[Table, Entry], in_use: Mapping[Table, Entry], device: Device) -> None:
+def _add_columns(fetched: Fetched, made: Mapping[Table, Entry], home: Home, lease: Lease) -> None:
     for table, position, source in fetched.columns:
         if table not in made:
             continue
-        entry, column = made[table], table.column(position)
+        entry = made[table]
         if not isinstance(source, Unfit) and len(source.values) != entry.version.profile.rows:
             raise Declined(f"Table {table.name} changed while it was being read.")
-        encoded = source if isinstance(source, Unfit) else encode(source, column.type)
+        encoded = source if isinstance(source, Unfit) else encode(source, table.column(position).type)
         del source  # before the next one is fetched
-        if isinstance(encoded, Unfit):
-            entry.unfit[position] = f"Column {column.name} of {table.name} holds {encoded.reason}."
-            continue
-        buffers = {part: _upload(device, content, in_use) for part, content in encoded.parts.items()}
-        entry.version = entry.version.with_column(position, StoredColumn(encoded.profile, buffers))
+        _add(
+            entry, position, encoded if isinstance(encoded, Unfit) else home.keep(table, entry.version, encoded), lease
+        )
 
 
-def _upload(device: Device, content: object, in_use: Mapping[Table, Entry]) -> Buffer:
-    while True:
-        try:
-            return device.upload(content, PADDING)
-        except OutOfMemory:
-            if not evict(device, keep=[entry.version for entry in in_use.values()]):
-                raise
+def _add(entry: Entry, position: int, column: StoredColumn | Unfit, lease: Lease) -> None:
+    if isinstance(column, Unfit):
+        entry.unfit[position] = column.sentence(entry.table, position)
+    else:
+        entry.version = entry.version.with_column(position, column)
+        lease.columns.append(column)

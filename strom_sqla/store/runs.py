@@ -88,8 +88,8 @@ def splice(
         target,
     ]
     kernel = splice_kernel(device)
-    with device.lock:
-        device.launch(kernel, -(-slots // _TILE_SLOTS), _TILE_SLOTS, buffers)
+    device.launch(kernel, -(-slots // _TILE_SLOTS), _TILE_SLOTS, buffers)
+    device.finish()
     return target
 
 

@@ -1,6 +1,8 @@
 """Builds a column's next version on the device, from its present buffers and the added rows alone."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,9 +17,14 @@ from strom_sqla.store import strings
 from strom_sqla.store.chunks import Array, Chunks, Encoded, width_for
 from strom_sqla.store.encoding import encode
 from strom_sqla.store.runs import BITS, Items, Runs, gather, splice
-from strom_sqla.store.version import PADDING, StoredColumn
+from strom_sqla.store.version import PADDING
 
 _NO_TEXTS = SourceColumn(pa.chunked_array([], pa.large_binary()))
+
+
+class OnDevice(NamedTuple):
+    profile: ColumnProfile
+    buffers: Mapping[Part, Buffer]
 
 
 class Splicer:
@@ -31,7 +38,7 @@ class Splicer:
         self._only_appends = bool((edits.at + edits.dropped == rows)[edits.added > 0].all())
         self.rows = self._runs.items
 
-    def column(self, old: StoredColumn, added: SourceColumn | Unfit | None, sql_type: SqlType) -> StoredColumn | None:
+    def column(self, old: OnDevice, added: SourceColumn | Unfit | None, sql_type: SqlType) -> OnDevice | None:
         """None if the column needs another encoding, and so has to be loaded whole."""
         if isinstance(added, Unfit) or old.profile.odd or old.profile.scales_vary:
             return None
@@ -53,7 +60,7 @@ class Splicer:
         profile = replace(new.profile, nulls=min(nulls, self.rows), distinct=self._distinct(new.profile))
         if added:
             profile = replace(profile, unique=profile.unique and not nulls, ascending=profile.ascending and not nulls)
-        return StoredColumn(profile, {**new.buffers, Part.VALIDITY: valid} if valid else new.buffers)
+        return OnDevice(profile, {**new.buffers, Part.VALIDITY: valid} if valid else new.buffers)
 
     def _distinct(self, profile: ColumnProfile) -> int:
         if profile.dictionary:
@@ -61,7 +68,7 @@ class Splicer:
         grows_with_rows = 2 * profile.distinct > self._old_rows
         return min(profile.distinct * self.rows // self._old_rows if grows_with_rows else profile.distinct, self.rows)
 
-    def _numbers(self, old: StoredColumn, added: Encoded | Unfit | None, valid: Buffer | None) -> StoredColumn | None:
+    def _numbers(self, old: OnDevice, added: Encoded | Unfit | None, valid: Buffer | None) -> OnDevice | None:
         before = profile = old.profile
         values, runs, added_minimum = None, self._runs, before.minimum
         if added is not None:
@@ -83,9 +90,9 @@ class Splicer:
             runs = Runs(runs.sources * words, runs.lengths * words, runs.is_added)
             values = None if values is None else values.view(f"<u{items.width}")
             spliced = splice(self._device, runs, items, values, items.width)
-        return StoredColumn(profile, {Part.VALUES: spliced})
+        return OnDevice(profile, {Part.VALUES: spliced})
 
-    def _joined(self, old: StoredColumn, added: Encoded) -> ColumnProfile:
+    def _joined(self, old: OnDevice, added: Encoded) -> ColumnProfile:
         """The facts that hold of the old rows and the added ones together."""
         before, after = old.profile, added.profile
         are_integers = before.encoding is Encoding.INTEGER
@@ -98,7 +105,7 @@ class Splicer:
             ascending=are_integers and in_order,
         )
 
-    def _are_new(self, old: StoredColumn, added: Encoded) -> bool:
+    def _are_new(self, old: OnDevice, added: Encoded) -> bool:
         """Whether each added integer lies outside a unique column's range, or was in one of its dropped rows."""
         before, edits = old.profile, self._edits
         values = _restored(added.parts[Part.VALUES], added.profile.minimum)
@@ -109,7 +116,7 @@ class Splicer:
         dropped = gather(self._device, Runs.of_old(edits.at, edits.dropped), items)
         return bool(np.isin(inside, _restored(dropped, before.minimum)).all())
 
-    def _codes(self, old: StoredColumn, added: SourceColumn, valid: Buffer | None) -> StoredColumn | None:
+    def _codes(self, old: OnDevice, added: SourceColumn, valid: Buffer | None) -> OnDevice | None:
         before = old.profile.dictionary
         assert before
         texts = added.values.cast(pa.large_binary())
@@ -132,9 +139,9 @@ class Splicer:
             profile = replace(profile, unique=profile.unique and all_are_new, ascending=False)
         items = Items(old.buffers[Part.VALUES], old.profile.width)
         buffers[Part.VALUES] = splice(self._device, self._runs, items, codes, width, 0, translation, valid)
-        return StoredColumn(profile, buffers)
+        return OnDevice(profile, buffers)
 
-    def _texts(self, old: StoredColumn, added: SourceColumn) -> StoredColumn | None:
+    def _texts(self, old: OnDevice, added: SourceColumn) -> OnDevice | None:
         encoded = strings.encode_without_dictionary(Chunks(added.values))
         if isinstance(encoded, Unfit):
             return None
@@ -154,7 +161,7 @@ class Splicer:
             Part.OFFSETS: splice(device, of_offsets, old_offsets, added_offsets, 4, starts - np.append(edges[0], 0)),
             Part.BYTES: splice(device, of_bytes, Items(old.buffers[Part.BYTES], 1), encoded.parts[Part.BYTES], 1),
         }
-        return StoredColumn(replace(old.profile, unique=old.profile.unique and not len(added.values)), buffers)
+        return OnDevice(replace(old.profile, unique=old.profile.unique and not len(added.values)), buffers)
 
 
 def _restored(stored: Array, minimum: int) -> Array:

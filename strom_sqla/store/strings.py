@@ -1,12 +1,15 @@
 """Encodes text and bytes: as codes into a dictionary where values are few, else as offsets and bytes."""
 
 import itertools
+from collections.abc import Mapping
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from strom_sqla.backends.columns import Collate, Unfit, raw_values
+from strom_sqla.errors import Declined
 from strom_sqla.plan.statistics import LONGEST_TEXT, ColumnProfile, Dictionary, Encoding, Part
 from strom_sqla.store.chunks import Array, Chunks, Encoded, width_for
 from strom_sqla.store.distinct import survey_integers
@@ -17,6 +20,8 @@ LARGEST_COLLATED_DICTIONARY = 2**20
 MANY_ROWS = 10_000  # from here on, a column in which nine rows of ten differ gains nothing from a dictionary
 COUNTED_ROWS = 2**21  # up to here, the distinct values of a column without a dictionary are counted exactly
 MOST_BYTES = 2**32 - 1
+
+_parts: WeakKeyDictionary[Dictionary, dict[Part, Array]] = WeakKeyDictionary()
 
 
 def encode_strings(chunks: Chunks, collate: Collate | None) -> Encoded | Unfit:
@@ -52,8 +57,22 @@ def extended(dictionary: Dictionary, values: list[bytes], collate: Collate | Non
 
 
 def dictionary_parts(dictionary: Dictionary) -> dict[Part, Array]:
-    offsets, content = _layout(pa.array(dictionary.values, pa.large_binary()))
+    if dictionary not in _parts:
+        _parts[dictionary] = parts_of(pa.array(dictionary.values, pa.large_binary()))
+    return dict(_parts[dictionary])
+
+
+def parts_of(strings: pa.Array) -> dict[Part, Array]:
+    """Of an array without NULLs."""
+    offsets, content = _layout(strings.cast(pa.large_binary()))
+    if len(content) > MOST_BYTES:
+        raise Declined(f"A column of an intermediate result has more than {MOST_BYTES:,} bytes of text.")
     return {Part.OFFSETS: offsets.astype(np.uint32), Part.BYTES: content}
+
+
+def strings_of(parts: Mapping[Part, Array], count: int) -> pa.Array:
+    offsets = parts[Part.OFFSETS].view(np.uint8)[: 4 * (count + 1)].view(np.uint32).astype(np.int64)
+    return pa.Array.from_buffers(pa.large_binary(), count, [None, *map(pa.py_buffer, (offsets, parts[Part.BYTES]))])
 
 
 def _too_long(chunks: Chunks) -> Unfit | None:
@@ -127,7 +146,8 @@ def _encode_whole(chunks: Chunks) -> Encoded | Unfit:
     found = pc.count_distinct(counted).as_py()
     # Values that already repeat in the first rows are unlikely to grow in number with the rest.
     distinct = found * chunks.rows // len(counted) if 2 * found > len(counted) else found
-    profile = ColumnProfile(Encoding.TEXT, 0, chunks.nulls, max(distinct, 1), unique=found == chunks.rows)
+    is_unique, length = found == chunks.rows, starts[-1] // max(chunks.rows, 1)
+    profile = ColumnProfile(Encoding.TEXT, 0, chunks.nulls, max(distinct, 1), unique=is_unique, length=length)
     return Encoded(profile, {Part.OFFSETS: offsets, Part.BYTES: content})
 
 

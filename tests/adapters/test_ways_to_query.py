@@ -15,7 +15,7 @@ from sqlalchemy.orm import Session
 
 from strom_sqla import last_report, program_info, reports
 from tests.database import assert_declined, assert_same
-from tests.sales import TOTALS, Sale, create_sales
+from tests.sales import TOTALS, UNSUPPORTED, Sale, create_sales
 
 SORTED_TOTALS = TOTALS + " ORDER BY region"
 
@@ -139,11 +139,12 @@ def test_writes_are_seen_inside_their_transaction_and_not_after_a_rollback(datab
 
 
 @pytest.mark.parametrize("kind", ["postgresql", "psycopg2"])
-def test_a_server_side_cursor_stays_in_the_database(make_database, kind):
+def test_a_server_side_cursor_uses_the_device(make_database, kind):
     with create_sales(make_database(kind)) as database, database.engine.connect() as connection:
         rows = connection.execution_options(stream_results=True).execute(text(SORTED_TOTALS)).all()
         assert rows == plain_rows(database, SORTED_TOTALS)
-        assert "server-side cursor" in last_report(connection).reasons[0]
+        assert last_report(connection).route == "device"
+        assert connection.execute(text(UNSUPPORTED)).all() == plain_rows(database, UNSUPPORTED)
 
 
 def test_an_asyncio_engine_stays_in_the_database(postgres_database):

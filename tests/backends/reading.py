@@ -1,5 +1,6 @@
 """Reads tables through a session and the store alone, and decodes them from the device's buffers."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -22,16 +23,17 @@ def load(session, name="t", positions=(0,)):
         catalog = session.catalog()
         table = catalog.relation(tuple(name.split(".")), False)
         snapshot = session.check(catalog.assumptions(), f"SELECT count(*) FROM {name}", None)
-        versions = store.load(session, snapshot, open_device(DeviceChoice()), {table: positions})
+        versions = store.load(session, snapshot, store.DeviceHome(open_device(DeviceChoice())), {table: positions})
     return Loaded(versions[table], snapshot.reasons)
 
 
 def decode(version, position):
-    def read(part):
-        buffer = version.buffer(position, part)
-        return open_device(DeviceChoice()).read((buffer, buffer.size))[0].copy()
+    return decode_parts(version.profile.columns[position], version.profile.rows, partial(read_part, version, position))
 
-    return decode_parts(version.profile.columns[position], version.profile.rows, read)
+
+def read_part(version, position, part):
+    [(device, window)] = version.columns[position].windows.items()
+    return device.read((window.buffers[part], window.buffers[part].size))[0].copy()
 
 
 def decode_parts(profile, rows, read):

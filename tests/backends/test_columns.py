@@ -8,6 +8,7 @@ import pytest
 from strom_sqla.errors import Declined
 from strom_sqla.plan.statistics import LONGEST_TEXT, Part
 from strom_sqla.plan.types import FIRST_DAY, LAST_DAY
+from strom_sqla.store.placement import on_host
 from tests.backends.reading import load
 
 UUIDS = ["00000000-0000-0000-0000-000000000001", "f47ac10b-58cc-4372-a567-0e02b2c3d479"]
@@ -121,7 +122,7 @@ def test_display_scales_are_kept_only_where_they_vary(connect_postgres):
     client = connect_postgres()
     client.run("CREATE TABLE t AS SELECT * FROM (VALUES (1.50, 1.50), (2, 2.00), (NULL, NULL)) AS v(a, b)")
     columns = load(client.session, positions=[0, 1]).version.columns
-    assert [(column.profile.scale, Part.SCALES in column.buffers) for column in columns.values()] == [
+    assert [(column.profile.scale, Part.SCALES in on_host(column)) for column in columns.values()] == [
         (2, True),
         (2, False),
     ]

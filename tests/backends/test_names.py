@@ -86,7 +86,9 @@ def test_files_are_read_again_when_they_change(connect_duckdb, tmp_path, extensi
             catalog = client.session.catalog()
             table = catalog.file(call)
             snapshot = client.session.check(catalog.assumptions(), f"FROM {call}", None)
-            version = store.load(client.session, snapshot, open_device(DeviceChoice()), {table: [0]})[table]
+            version = store.load(client.session, snapshot, store.DeviceHome(open_device(DeviceChoice())), {table: [0]})[
+                table
+            ]
         assert decode(version, 0) == [row[0] for row in client.run(f"FROM {call}")]
         return version
 

@@ -32,7 +32,9 @@ class Query:
                 snapshot = session.check(self._assumptions, self._sql, None)
             [table] = self._assumptions.tables
             position = [column.name for column in table.columns].index("a")
-            self.version = store.load(session, snapshot, open_device(DeviceChoice()), {table: [position]})[table]
+            self.version = store.load(
+                session, snapshot, store.DeviceHome(open_device(DeviceChoice())), {table: [position]}
+            )[table]
         self.reasons = snapshot.reasons
         return sorted(decode(self.version, position))
 
@@ -173,7 +175,7 @@ def test_a_commit_during_a_load_tears_nothing(admin, client):
         table = catalog.relation(("t",), False)
         snapshot = session.check(catalog.assumptions(), "SELECT a, b FROM t", None)
         admin.run("UPDATE t SET a = 7, b = -7 WHERE a = 0")
-        version = store.load(session, snapshot, open_device(DeviceChoice()), {table: [0, 1]})[table]
+        version = store.load(session, snapshot, store.DeviceHome(open_device(DeviceChoice())), {table: [0, 1]})[table]
         assert not session.still_sees(snapshot)
     assert (decode(version, 0), decode(version, 1)) == ([1, 2, 7], [-1, -2, -7])
 
@@ -194,7 +196,7 @@ def test_commits_before_every_fetch_neither_tear_nor_evict(admin, client, monkey
             catalog = session.catalog()
             columns = {catalog.relation((name,), False): [0] for name in "tu"}
             snapshot = session.check(catalog.assumptions(), "SELECT FROM t, u", None)
-            t, u = store.load(session, snapshot, open_device(DeviceChoice()), columns).values()
+            t, u = store.load(session, snapshot, store.DeviceHome(open_device(DeviceChoice())), columns).values()
         assert decode(t, 0) == decode(u, 0) == [a for (a,) in admin.run("SELECT a FROM t")]
     assert lacking == ["t"]
 

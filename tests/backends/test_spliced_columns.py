@@ -7,10 +7,9 @@ import pytest
 
 from strom_sqla import store
 from strom_sqla.backends.postgresql import change_log, places, readings
-from strom_sqla.device import DeviceChoice, open_device
 from strom_sqla.plan.statistics import Encoding, Part
 from strom_sqla.store import entries, runs, strings
-from tests.backends.reading import load
+from tests.backends.reading import load, read_part
 
 # Each column's type, and its value for a number `n`.
 COLUMNS = {
@@ -56,8 +55,7 @@ def assert_facts_hold(loaded, position):
     if profile.dictionary:
         assert list(profile.dictionary.values) == sorted(set(profile.dictionary.values))
     if profile.encoding is not Encoding.TEXT:
-        buffer = loaded.version.buffer(position, Part.VALUES)
-        [content] = open_device(DeviceChoice()).read((buffer, buffer.size))
+        content = read_part(loaded.version, position, Part.VALUES)
         stored = content[: len(values) * profile.width].reshape(len(values), -1)
         assert not stored[np.array([value is None for value in values])].any()
         assert not content[stored.size :].any() and len(content) == stored.size + 128

@@ -104,7 +104,7 @@ def test_both_schedules_share_one_queue_and_memory(monkeypatch):
     gpu, cpu = open_device(DeviceChoice()), open_device(DeviceChoice(schedule=Schedule.CPU))
     assert (gpu.traits.schedule, cpu.traits.schedule) == (Schedule.GPU, Schedule.CPU)
     assert cpu.read((gpu.upload(b"shared"), 6))[0].tobytes() == b"shared"
-    assert cpu.lock is gpu.lock
+    assert cpu.memory is gpu.memory
 
 
 @pytest.mark.parametrize("attempt", [open_device, require_candidate])

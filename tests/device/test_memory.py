@@ -43,9 +43,18 @@ def test_reads_several_buffers_into_arrays_that_later_reads_leave_alone(device):
 def test_zeroes_exactly_the_bytes_asked_for(device, nbytes):
     expected = noise(nbytes + 40)
     buffer = device.upload(expected)
-    device.zero(buffer, nbytes)
+    device.zero((buffer, nbytes))
     expected[:nbytes] = 0
     assert np.array_equal(device.read((buffer, buffer.size))[0], expected)
+
+
+def test_zeroes_many_buffers_at_once(device):
+    lengths = [5, 0, 32768, 70_001, 0, 16, 32769, 1, 40_000, 3]
+    arrays = [noise(nbytes + 40) for nbytes in lengths]
+    buffers = [device.upload(array) for array in arrays]
+    device.zero(*zip(buffers, lengths, strict=True))
+    for array, nbytes, result in zip(arrays, lengths, device.read(*((b, b.size) for b in buffers)), strict=True):
+        assert result.tobytes() == bytes(nbytes) + array[nbytes:].tobytes()
 
 
 def test_a_write_takes_the_array_as_it_was_at_the_call(device):

@@ -26,9 +26,8 @@ def opened(folder, limit=None):
 def answer(device, build):
     kernel = build.kernel()
     out = device.allocate(16 * kernel.group_size)
-    with device.lock:
-        device.launch(kernel, 2, 1, [None, out])
-        (value,) = set(device.read((out, out.size))[0].view(np.int64))
+    device.launch(kernel, 2, 1, [None, out])
+    (value,) = set(device.read((out, out.size))[0].view(np.int64))
     return value
 
 

@@ -23,6 +23,7 @@ def read_arguments():
     parser.add_argument("--only", type=int, nargs="+", metavar="SHAPE", help="run just these shapes")
     parser.add_argument("--shrink-seconds", type=float, default=30, help="for each fault")
     parser.add_argument("--schedule", choices=["cpu", "gpu"], help="default: the device's own")
+    parser.add_argument("--room", type=int, help="run every plan in stages, as on a device with so many bytes")
     parser.add_argument("--hostile", action="store_true", help="use tiny buffers and chunks, and a constant hash")
     return parser.parse_args()
 
@@ -43,7 +44,7 @@ def main():
     given, started = read_arguments(), time.monotonic()
     numbers = given.only or range(given.shapes)
     campaign = Campaign(
-        given.seed, numbers, given.variants, given.jobs, given.seconds, given.shrink_seconds, given.hostile
+        given.seed, numbers, given.variants, given.jobs, given.seconds, given.shrink_seconds, given.hostile, given.room
     )
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the server is stopped
     if given.schedule:

@@ -38,6 +38,7 @@ class Campaign:
     seconds: float = float("inf")  # after which no shape starts
     shrink_seconds: float = 30
     is_hostile: bool = False
+    room: int | None = None
 
 
 @dataclass
@@ -165,6 +166,8 @@ def _serve(campaign, urls, pipe):
     patch.setattr(compiler, "pool", compiler.Pool(2))  # Each compiler process holds a context on the device.
     if campaign.is_hostile:
         hostile.apply(patch)
+    if campaign.room:
+        hostile.in_pieces(patch, campaign.room)
     # Only one process may have a DuckDB file open.
     original = Path(urls["duckdb"].removeprefix("duckdb:///"))
     own = shutil.copy(original, tempfile.mkdtemp(dir=original.parent))

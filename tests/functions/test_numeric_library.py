@@ -114,12 +114,11 @@ def calculate():
             for pair in pairs
         ]
         kernel = build.kernel()
-        with device.lock:
-            results = device.allocate(32 * len(pairs))
-            inputs = [device.upload(np.array(part, np.uint64).ravel()) for part in ([len(pairs)], words)]
-            device.launch(kernel, len(pairs), 0, [*inputs, results])
-            rows = device.read((results, results.size))[0].view(np.int64).reshape(-1, 4).tolist()
-            results.release()
+        results = device.allocate(32 * len(pairs))
+        inputs = [device.upload(np.array(part, np.uint64).ravel()) for part in ([len(pairs)], words)]
+        device.launch(kernel, len(pairs), 0, [*inputs, results])
+        rows = device.read((results, results.size))[0].view(np.int64).reshape(-1, 4).tolist()
+        results.release()
         return [fault or ((high << 64) + low % 2**64, scale) for low, high, scale, fault in rows]
 
     return on_device

@@ -6,6 +6,8 @@ import pytest
 from strom_sqla import store
 from strom_sqla.backends.duckdb import WatchedConnection, open_session
 from strom_sqla.device import DeviceChoice, OutOfMemory, open_device
+from strom_sqla.store import placement
+from strom_sqla.store.homes import HOST
 from tests.backends.reading import load
 
 
@@ -38,23 +40,25 @@ def test_listing_and_clearing(session):
     assert held.column() == list(range(1000))
 
 
-def test_the_least_recently_used_table_makes_room(session, monkeypatch):
+def places(session):
+    return {(column.table, column.device == HOST) for column in store.cache_info(session.database)}
+
+
+def test_the_column_of_least_worth_moves_to_the_host_unless_it_is_being_read(session):
     device = open_device(DeviceChoice())
-    upload = device.upload
-
-    def upload_within_two_columns(content, padding):
-        if len(store.cache_info(session.database)) == 2:
-            raise OutOfMemory("Device memory is short.")
-        return upload(content, padding)
-
-    monkeypatch.setattr(type(device), "upload", staticmethod(upload_within_two_columns))
-    for name in "abac":
-        load(session, name)
-    assert tables(session) == ["a", "c"]
-    kept = load(session, "a").version
-    while store.evict(device, keep=[kept]):
-        pass
-    assert tables(session) == ["a"]
+    placement.make_room(device, device.memory.limit)
+    a, b = (load(session, name).version.columns[0] for name in "ab")
+    open_device(choice := DeviceChoice(memory_limit=device.memory.used + 100))
+    for column in (a, a, a, b):
+        placement.touch([column])
+    c = load(session, "c").version.columns[0]
+    assert places(session) == {("a", False), ("b", True), ("c", False)}
+    with placement.Lease([c]) as lease:
+        lease.whole(b, device)
+        assert places(session) == {("a", True), ("b", False), ("b", True), ("c", False)}
+        with pytest.raises(OutOfMemory):
+            lease.whole(a, device)
+    del choice
 
 
 def test_a_database_in_memory_takes_its_columns_with_it(session):

@@ -49,7 +49,7 @@ def compare(watched: WatchedConnection, table: Table, held: Held, keeps_order: b
     now = take(watched, table, held.positions, f"{_ROWID} <= {before.last_rowid}")
     if (now.rows, now.columns[IDENTITY]) != (before.rows, before.columns[IDENTITY]):
         return None
-    kept = [position for position in held.positions if now.columns[position] == before.columns[position]]
+    kept = [position for position in held.positions if now.columns[position] == before.columns.get(position)]
     is_appended = f"{_ROWID} > {before.last_rowid}"
     added = take(watched, table, kept, is_appended)
     digests = {position: now.columns[position] ^ digest for position, digest in added.columns.items()}

@@ -1,7 +1,9 @@
 """Reads whole columns out of DuckDB as Arrow arrays."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 
@@ -16,7 +18,7 @@ from strom_sqla.backends.columns import (
     validity,
 )
 from strom_sqla.backends.duckdb.catalog import StoredTable
-from strom_sqla.backends.duckdb.files import FileSource
+from strom_sqla.backends.duckdb.files import FileSource, Signature
 from strom_sqla.backends.duckdb.quoting import identifier
 from strom_sqla.backends.duckdb.watch import WatchedConnection
 from strom_sqla.errors import Declined
@@ -34,7 +36,12 @@ def count_rows(watched: WatchedConnection, table: Table) -> int:
 
 
 def read_columns(
-    watched: WatchedConnection, table: Table, positions: Sequence[int], keeps_order: bool, condition: str = "true"
+    watched: WatchedConnection,
+    table: Table,
+    positions: Sequence[int],
+    keeps_order: bool,
+    condition: str = "true",
+    limit: str = "",
 ) -> Iterator[tuple[int, SourceColumn]]:
     """Rows come in the order of their rowid, or of their file and place in it. `keeps_order` says a scan does that."""
     source = source_of(table)
@@ -46,10 +53,43 @@ def read_columns(
     is_parsed = is_file and "parquet" not in source.sql.lower()
     for group in [positions] if is_parsed and positions else [[position] for position in positions]:
         selected = ", ".join(identity if at == IDENTITY else _expression(table.columns[at]) for at in group)
-        relation = watched.raw.sql(f"SELECT {selected} FROM {source.sql} AS source WHERE {condition}{order}")
+        relation = watched.raw.sql(f"SELECT {selected} FROM {source.sql} AS source WHERE {condition}{order}{limit}")
         columns = watched.count(lambda: relation.to_arrow_table(_BATCH_ROWS)).columns  # noqa: B023
         for position in group:
             yield position, _convert(columns.pop(0), table.column(position).type)
+
+
+def read_rows(
+    watched: WatchedConnection, table: Table, positions: Sequence[int], keeps_order: bool, rows: range
+) -> dict[int, SourceColumn]:
+    """An offset has to be counted from the start, so rowids serve where they have no gaps."""
+    has_gaps = f"SELECT system.main.max(rowid) >= system.main.count_star() FROM {source_of(table).sql}"
+    if has_rowid(table) and not watched.ask(has_gaps)[0][0]:
+        condition = f"source.rowid >= {rows.start} AND source.rowid < {rows.stop}"
+        return dict(read_columns(watched, table, positions, keeps_order, condition))
+    return dict(read_columns(watched, table, positions, keeps_order, limit=f" LIMIT {len(rows)} OFFSET {rows.start}"))
+
+
+@contextmanager
+def read_elsewhere(
+    table: Table, signature: Signature, positions: Sequence[int], rows: range
+) -> Iterator[dict[int, SourceColumn]]:
+    """Reads files in another process. Another machine numbers devices in its own way, so those are not compared."""
+
+    def require_same_files() -> None:
+        assert isinstance(table.identity, FileSource)
+        ours, theirs = ([(path, file[1:]) for path, file in each] for each in (table.identity.signature(), signature))
+        if ours != theirs:
+            raise Declined("A worker does not see the same files.")
+
+    require_same_files()
+    try:
+        with closing(WatchedConnection(duckdb.connect(), exclusive=True)) as watched:
+            columns = read_rows(watched, table, positions, True, rows)
+    except duckdb.Error as error:
+        raise Declined(f"A worker could not read the files: {type(error).__name__}.") from None
+    require_same_files()
+    yield columns
 
 
 def has_rowid(table: Table) -> bool:

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, NamedTuple, NoReturn
 from weakref import WeakKeyDictionary
 
@@ -13,7 +14,7 @@ import pyarrow as pa
 from strom_sqla.backends.assumptions import Recording, RecordingCatalog
 from strom_sqla.backends.changes import Fetched, Held
 from strom_sqla.backends.columns import SourceColumn
-from strom_sqla.backends.duckdb import fetch, files, handover
+from strom_sqla.backends.duckdb import fetch, files, handover, inventory
 from strom_sqla.backends.duckdb.catalog import DuckDBNames, StoredTable
 from strom_sqla.backends.duckdb.companion import DuckDBCompanion
 from strom_sqla.backends.duckdb.files import FileSource
@@ -23,13 +24,14 @@ from strom_sqla.backends.duckdb.refresh import Marker
 from strom_sqla.backends.duckdb.rules import rules_for
 from strom_sqla.backends.duckdb.types import converter_for, result_type_of
 from strom_sqla.backends.duckdb.watch import WatchedConnection
-from strom_sqla.backends.results import convert_rows
+from strom_sqla.backends.results import Converter
 from strom_sqla.backends.session import (
     Assumptions,
     Columns,
     ColumnType,
     Companion,
     Description,
+    Exported,
     Parameters,
     RowsQuery,
     Session,
@@ -39,6 +41,7 @@ from strom_sqla.backends.session import (
 )
 from strom_sqla.errors import Declined
 from strom_sqla.plan.catalog import Table
+from strom_sqla.sql import lookups
 from strom_sqla.sql.literals import Literal
 from strom_sqla.sql.rechecks import RowCondition
 from strom_sqla.sql.rules import Rules
@@ -83,7 +86,7 @@ class DuckDBSession:
 
     @contextmanager
     def statement(self) -> Iterator[None]:
-        self._has_looked = self._owns_transaction = self._was_unused = False
+        self._has_looked = self._owns_transaction = self._was_unused = self._watched.is_interrupted = False
         try:
             yield
         finally:
@@ -199,6 +202,27 @@ class DuckDBSession:
 
         return Fetched(rows, read(), changes, marks)
 
+    def read_rows(
+        self, snapshot: Snapshot, table: Table, mark: object, positions: Sequence[int], rows: range
+    ) -> Mapping[int, SourceColumn]:
+        with self.guard():
+            keeps_order = self._observer.setting("preserve_insertion_order")
+            columns = fetch.read_rows(self._watched, table, positions, keeps_order, rows)
+        self._confirm(snapshot)
+        return columns
+
+    def can_export(self, table: Table) -> bool:
+        return inventory.can_list(table)
+
+    @contextmanager
+    def export(self, snapshot: Snapshot, table: Table, mark: object) -> Iterator[Exported]:
+        assert isinstance(table.identity, FileSource)
+        signature = self._signatures[table.identity]
+        yield lambda positions, rows: partial(fetch.read_elsewhere, table, signature, positions, rows)
+
+    def collate(self, collation: str, values: Sequence[bytes]) -> list[bytes]:
+        return lookups.collate(values, collation, self.catalog().ask)
+
     def recheck(
         self, condition: RowCondition, literals: Sequence[Literal], identities: Sequence[int]
     ) -> dict[int, bool]:
@@ -215,9 +239,14 @@ class DuckDBSession:
     def still_sees(self, snapshot: Snapshot) -> bool:
         return all(source.signature() == signature for source, signature in self._signatures.items())
 
-    def rows(self, description: Description, columns: Sequence[list[Any]]) -> list[tuple[Any, ...]]:
+    def converters(self, description: Description) -> list[Converter | None]:
         time_zone = self._look().sight.settings.get("TimeZone", "UTC")
-        return convert_rows(columns, [converter_for(sql_type, time_zone) for sql_type in description.types])
+        return [converter_for(sql_type, time_zone) for sql_type in description.types]
+
+    def pause(self, seconds: float) -> None:
+        time.sleep(seconds)
+        if self._watched.is_interrupted:
+            raise TransactionLost(duckdb.InterruptException("INTERRUPT Error: Interrupted!"))
 
     def column_types(self, sql: str, parameters: Parameters) -> Sequence[ColumnType]:
         return [ColumnType(str(column[1])) for column in self.describe(sql, parameters).cursor_description]

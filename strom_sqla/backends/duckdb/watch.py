@@ -23,7 +23,7 @@ _CONNECTIONS = f"{QUERY_NUMBER}, count FROM system.main.duckdb_connection_count(
 _PATH = "SELECT path FROM system.main.duckdb_databases() WHERE database_name = system.main.current_database()"
 
 _HARMLESS = frozenset(
-    {"description", "rowcount", "interrupt", "query_progress", "extract_statements"}
+    {"description", "rowcount", "query_progress", "extract_statements"}
     | {"fetchone", "fetchmany", "fetchdf", "fetchnumpy", "fetch_df", "fetch_df_chunk", "df", "pl"}
     | {"arrow", "fetch_arrow_table", "fetch_record_batch", "to_arrow_table", "to_arrow_reader", "torch", "tf"}
 )
@@ -70,6 +70,7 @@ class WatchedConnection:
         self._writing = False  # DuckDB may put off a statement's commit until its result is read, or the next one
         self.followers: set[WatchedConnection] = set()  # cursors of our own, which other threads use
         self.closing_lock = threading.Lock()
+        self.is_interrupted = False  # since the session last reset it
 
     @property
     def is_harmless(self) -> bool:
@@ -111,6 +112,10 @@ class WatchedConnection:
         self._note(Effect.CONTROL if effect_of(query) is Effect.CONTROL else Effect.WRITE)
         self.raw.executemany(query, *arguments, **options)
         return self
+
+    def interrupt(self) -> None:
+        self.is_interrupted = True
+        self.raw.interrupt()
 
     def fetchall(self) -> list[Any]:
         rows = self.raw.fetchall()

@@ -41,6 +41,13 @@ class Connections:
         self._open: list[Driver] = []
         self._is_interrupted = False
 
+    def __getstate__(self) -> dict[str, object]:
+        """Another process gets the way to connect, and none of the connections."""
+        return {**vars(self), "_lock": None, "_open": []}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state, _lock=threading.Lock())
+
     @contextmanager
     def open(self, isolation: str, opening: str = "") -> Iterator[Driver]:
         """`opening` runs in the caller's role, before the transaction has a snapshot."""

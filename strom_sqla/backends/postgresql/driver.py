@@ -54,6 +54,9 @@ class Driver(Protocol):
 
     def close(self) -> None: ...
 
+    def sleep(self, seconds: float) -> None:
+        """Under asyncio, a cancellation of the caller's task ends it."""
+
     def query(self, sql: str, before: str = "", after: str = "") -> list[Any]:
         """The rows of `sql`, which has no parameters, between two commands and in as few round trips as possible."""
 

@@ -61,7 +61,7 @@ def fetch(
         told = load.run(_jobs(all_readings), connections)
     if told is None:  # With new readings, since a loader that is slow to stop may still write to the others.
         comparisons, wholes, all_readings = plan(readings.PIECE_PAGES)
-        told = _run_as_one(channel, list(sources.values()), all_readings, facts)
+        told = run_as_one(channel, list(sources.values()), all_readings, facts)
 
     seen, *pairs = json.loads(told)
     transactions = Transactions.of(seen)
@@ -106,7 +106,7 @@ def _jobs(all_readings: Sequence[Reading]) -> list[loaders.Job]:
     ]
 
 
-def _run_as_one(channel: Channel, sources: Sequence[Source], all_readings: Sequence[Reading], facts: str) -> str:
+def run_as_one(channel: Channel, sources: Sequence[Source], all_readings: Sequence[Reading], facts: str) -> str:
     """One statement has one snapshot at every isolation level. Gives each reading its rows, and returns the facts."""
     branches = [branch for reading in all_readings for branch in reading.branches]
     most_fields = max(len(branch.fields) for branch in branches)

@@ -1,5 +1,6 @@
 """psycopg2."""
 
+import time
 import zoneinfo
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
@@ -56,6 +57,9 @@ class Psycopg2Driver:
 
     def cancel(self) -> None:
         self._connection.cancel()
+
+    def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
 
     def close(self) -> None:
         self._connection.close()

@@ -1,5 +1,6 @@
 """psycopg 3."""
 
+import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
@@ -55,6 +56,9 @@ class Psycopg3Driver:
 
     def cancel(self) -> None:
         self._connection.cancel()
+
+    def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
 
     def close(self) -> None:
         self._connection.close()

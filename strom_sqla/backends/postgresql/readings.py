@@ -105,8 +105,8 @@ class Reading:
         for position, packing in self._packings.items():
             collation = self._table.column(position).type.collation
             chunks = [piece.chunks.pop(position) for piece in self._pieces if piece.rows]
-            collate = partial(_collate, self._channel, collation) if collation else None
-            yield position, packing.column(chunks, self._order, collate)
+            order = partial(collate, self._channel, collation) if collation else None
+            yield position, packing.column(chunks, self._order, order)
 
     @property
     def _pieces(self) -> list[Piece]:
@@ -141,6 +141,21 @@ class WholeColumns(Reading):
         places = Places(self._arrange())
         is_marked = self._marks and moment.definition is not None
         return len(places), Mark(self._source.lineage, moment, places) if is_marked else None
+
+
+class RowsBetween(Reading):
+    """Of a table without members, from the first of these places up to, and without, the last."""
+
+    def __init__(
+        self, channel: Channel, table: Table, source: Source, positions: Sequence[int], edges: Sequence[int]
+    ) -> None:
+        super().__init__(channel, table, source, positions)
+        ctids = [f"'({edge >> 16},{edge & 0xFFFF})'::tid" for edge in edges]
+        fields = ["NULL::bytea", "NULL::bytea", *self._aggregates]
+        self.branches = [
+            Branch("count(*)", fields, f"FROM {self._rows} WHERE ctid >= {start} AND ctid < {end}")
+            for start, end in itertools.pairwise(ctids)
+        ]
 
 
 class Comparison(Reading, ABC):
@@ -257,7 +272,7 @@ def _packing(table: Table, relation: Relation, position: int) -> Packing:
     return Packing(_name(table, position), table.column(position).type)
 
 
-def _collate(channel: Channel, collation: str, values: Sequence[bytes]) -> list[bytes]:
+def collate(channel: Channel, collation: str, values: Sequence[bytes]) -> list[bytes]:
     texts = literal(json.dumps([value.decode() for value in values], ensure_ascii=False))
     [(order,)] = channel.query(
         f"SELECT string_agg(int4send(place::int4), ''::bytea ORDER BY value COLLATE {collation}) "

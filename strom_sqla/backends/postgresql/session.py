@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from decimal import Decimal
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from strom_sqla.backends.assumptions import Recording, RecordingCatalog
 from strom_sqla.backends.changes import Fetched, Held
-from strom_sqla.backends.postgresql import fetch, freshness, handover, readings, rechecks
+from strom_sqla.backends.columns import SourceColumn, Unfit
+from strom_sqla.backends.postgresql import fetch, freshness, handover, ranges, readings, rechecks
 from strom_sqla.backends.postgresql.catalog import PostgresNames, Relation
 from strom_sqla.backends.postgresql.channel import Channel, Refused
 from strom_sqla.backends.postgresql.companion import PostgresCompanion
@@ -17,13 +18,15 @@ from strom_sqla.backends.postgresql.driver import Driver, driver_for
 from strom_sqla.backends.postgresql.freshness import Sight
 from strom_sqla.backends.postgresql.rules import rules_for
 from strom_sqla.backends.postgresql.types import FIRST_USER_OID, builtin_type
-from strom_sqla.backends.results import convert_rows
+from strom_sqla.backends.postgresql.waiting import Waiting
+from strom_sqla.backends.results import Converter
 from strom_sqla.backends.session import (
     Assumptions,
     Columns,
     ColumnType,
     Companion,
     Description,
+    Exported,
     Parameters,
     RowsQuery,
     Session,
@@ -80,10 +83,12 @@ class PostgresSession:
         # Within one statement:
         self._has_looked = False
         self._verdict: _Verdict | None = None
+        self._waiting = Waiting(self._channel)
 
     @contextmanager
     def statement(self) -> Iterator[None]:
         self._has_looked, self._verdict = False, None
+        self._waiting = Waiting(self._channel)
         yield
 
     def catalog(self) -> RecordingCatalog:
@@ -143,6 +148,23 @@ class PostgresSession:
         verdict = self._checked()
         return fetch.fetch(self._channel, verdict.sources, columns, held, verdict.context.sight)
 
+    def read_rows(
+        self, snapshot: Snapshot, table: Table, mark: object, positions: Sequence[int], rows: range
+    ) -> Mapping[int, SourceColumn | Unfit]:
+        verdict = self._checked()
+        source, seen = verdict.sources[table], verdict.context.sight.snapshot
+        return ranges.read(self._channel, seen, table, source, positions, ranges.edges_of(table, source, mark, rows))
+
+    def can_export(self, table: Table) -> bool:
+        return ranges.has_ranges(self._checked().sources[table])
+
+    def export(self, snapshot: Snapshot, table: Table, mark: object) -> AbstractContextManager[Exported | None]:
+        verdict = self._checked()
+        return ranges.export(self._channel, verdict.context.sight, table, verdict.sources[table], mark)
+
+    def collate(self, collation: str, values: Sequence[bytes]) -> list[bytes]:
+        return readings.collate(self._channel, collation, values)
+
     def recheck(
         self, condition: RowCondition, literals: Sequence[Literal], identities: Sequence[int]
     ) -> dict[int, bool]:
@@ -153,7 +175,7 @@ class PostgresSession:
         [(now,)] = self._channel.query(f"SELECT {freshness.SNAPSHOT}")
         return bool(now == self._checked().context.sight.snapshot)
 
-    def rows(self, description: Description, columns: Sequence[list[Any]]) -> list[tuple[Any, ...]]:
+    def converters(self, description: Description) -> list[Converter | None]:
         settings = self._checked().context.sight.settings
         for sql_type in description.types:
             if sql_type.kind is Kind.FLOAT and int(settings["extra_float_digits"]) < 1:
@@ -163,7 +185,10 @@ class PostgresSession:
             if sql_type.kind in _DATED and not settings["DateStyle"].startswith("ISO"):
                 raise Declined("The setting DateStyle is not ISO.")
         oids = [column.type_code for column in description.cursor_description]
-        return convert_rows(columns, [self._driver.converter_for(oid, settings["TimeZone"]) for oid in oids])
+        return [self._driver.converter_for(oid, settings["TimeZone"]) for oid in oids]
+
+    def pause(self, seconds: float) -> None:
+        self._waiting.pause(seconds)
 
     def column_types(self, sql: str, parameters: Parameters) -> Sequence[ColumnType]:
         return handover.column_types(self._channel, sql, parameters, self.describe(sql, parameters))

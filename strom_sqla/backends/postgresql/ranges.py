@@ -1,0 +1,77 @@
+"""Reads a range of the rows that a fetch has marked: on the caller's connection, or in another process."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+
+from strom_sqla.backends.columns import SourceColumn, Unfit
+from strom_sqla.backends.postgresql.channel import Channel
+from strom_sqla.backends.postgresql.companion import Connections
+from strom_sqla.backends.postgresql.fetch import run_as_one
+from strom_sqla.backends.postgresql.freshness import SERVER_START, SNAPSHOT, Sight
+from strom_sqla.backends.postgresql.marks import Mark
+from strom_sqla.backends.postgresql.quoting import literal
+from strom_sqla.backends.postgresql.readings import RowsBetween, Source
+from strom_sqla.backends.session import Exported, TransactionLost
+from strom_sqla.errors import Declined
+from strom_sqla.plan.catalog import Table
+
+_PIECE_ROWS = 2**17
+_ISOLATION = "REPEATABLE READ"
+_EXPORT = f"SELECT json_build_array(pg_export_snapshot(), {SNAPSHOT}, {SERVER_START})::text"
+
+
+def has_ranges(source: Source) -> bool:
+    return source.is_numbered and len(source.relation.members) == 1
+
+
+def edges_of(table: Table, source: Source, mark: object, rows: range) -> list[int]:
+    """The places that cut the rows into pieces of a size that the server can send."""
+    if not isinstance(mark, Mark) or not has_ranges(source):
+        raise Declined(f"Host memory is short for table {table.name}, and it cannot be read in batches.")
+    places = mark.places.listed()[rows.start : rows.stop]
+    return [*places[::_PIECE_ROWS].tolist(), int(places[-1]) + 1] if len(places) else [0, 0]
+
+
+def read(
+    channel: Channel, snapshot: str, table: Table, source: Source, positions: Sequence[int], edges: Sequence[int]
+) -> dict[int, SourceColumn | Unfit]:
+    reading = RowsBetween(channel, table, source, positions, edges)
+    if run_as_one(channel, [source], [reading], f"SELECT {SNAPSHOT}") != snapshot:
+        raise Declined(f"The data changed while table {table.name} was being read in batches.")
+    return dict(reading.columns())
+
+
+@contextmanager
+def export(channel: Channel, sight: Sight, table: Table, source: Source, mark: object) -> Iterator[Exported | None]:
+    """A connection of our own holds the snapshot, for the reasons in loaders.py."""
+    exported: Exported | None = None
+    lock = f"LOCK {source.relation.sql} IN ACCESS SHARE MODE NOWAIT"
+    with ExitStack() as stack:
+        connections = Connections(channel)
+        with suppress(Declined, TransactionLost, channel.driver.error):
+            driver = stack.enter_context(connections.open(_ISOLATION, lock))
+            name, *seen = json.loads(driver.query(_EXPORT)[0][0])
+            if seen == [sight.snapshot, sight.server_start] and isinstance(mark, Mark):
+                opening = f"{lock}; SET TRANSACTION SNAPSHOT {literal(name)}"
+                elsewhere = partial(_read_elsewhere, connections, opening, sight.snapshot, table, source)
+                exported = lambda positions, rows: partial(elsewhere, positions, edges_of(table, source, mark, rows))  # noqa: E731
+        yield exported
+
+
+@contextmanager
+def _read_elsewhere(
+    connections: Connections,
+    opening: str,
+    snapshot: str,
+    table: Table,
+    source: Source,
+    positions: Sequence[int],
+    edges: Sequence[int],
+) -> Iterator[dict[int, SourceColumn | Unfit]]:
+    try:
+        with connections.open(_ISOLATION, opening) as driver:
+            yield read(Channel(driver), snapshot, table, source, positions, edges)
+    except TransactionLost:
+        raise Declined("A worker lost its connection to the database.") from None

@@ -1,0 +1,193 @@
+"""What runs plans: one or more devices of this process, or whatever else offers the same."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Protocol
+
+from strom_sqla.codegen.program import OperatorCounts
+from strom_sqla.device import Device, OutOfMemory, ProgramInfo, Queue, bytes_per_second
+from strom_sqla.execution import tasks
+from strom_sqla.execution.context import Execution, FetchAnswers
+from strom_sqla.execution.prepared import PreparedPlan
+from strom_sqla.execution.result import Result
+from strom_sqla.execution.staged import StagedPlan
+from strom_sqla.plan.catalog import Table
+from strom_sqla.plan.expressions import Call
+from strom_sqla.plan.facts import Facts
+from strom_sqla.plan.nodes import Node
+from strom_sqla.plan.stages import Limits
+from strom_sqla.plan.statistics import Domain, Statistics
+from strom_sqla.store import DeviceHome, Home, TableVersion, placement
+
+# Shares of a device's memory.
+WHOLE_ROOM = 1.0  # for the columns of a plan that is tried whole
+STAGE_ROOM = 0.7  # for the estimates of a stage
+_RUNS_BEFORE_ANOTHER_TRY = 32  # in stages, after a whole run has found memory short
+_LARGE_TABLE = 8  # A table with fewer than one in so many of the largest one's rows is copied to each device.
+
+
+class Runnable(Protocol):
+    """A plan that is ready for any versions of its tables that lie within its statistics."""
+
+    @property
+    def sources(self) -> Sequence[str]: ...
+
+    @property
+    def operators(self) -> Sequence[OperatorCounts]:
+        """Those that a result counts, if it runs in one piece."""
+
+    def ready(self) -> bool:
+        """Whether the kernels that are known to be needed are built."""
+
+    def run(self, tables: Mapping[Table, TableVersion], execution: Execution) -> Result: ...
+
+
+class Processor(Protocol):
+    """Equal ones share their plans."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def home(self) -> Home: ...
+
+    @property
+    def room(self) -> int:
+        """The bytes that a run may use. A plan is made for one such number."""
+
+    @property
+    def least_seconds(self) -> float:
+        """What it adds to every statement."""
+
+    @property
+    def is_retired(self) -> bool:
+        """Whether it has to be opened anew."""
+
+    def bytes_per_second(self) -> float: ...
+
+    def programs(self) -> list[ProgramInfo]: ...
+
+    def prepare(self, plan: Node, facts: Facts, optimize_kernels: bool, fetch_answers: FetchAnswers) -> Runnable: ...
+
+
+@dataclass(frozen=True)
+class Devices:
+    """The first holds the columns. The others keep copies of their shares."""
+
+    devices: tuple[Device, ...]
+    least_seconds = 0.0
+
+    @cached_property
+    def name(self) -> str:
+        return ", ".join(device.name for device in self.devices)
+
+    @cached_property
+    def home(self) -> Home:
+        return DeviceHome(self.devices[0])
+
+    @property
+    def room(self) -> int:
+        return min([device.memory.limit for device in self.devices])
+
+    @property
+    def is_retired(self) -> bool:
+        return any(device.is_retired for device in self.devices)
+
+    def bytes_per_second(self) -> float:
+        return sum(map(bytes_per_second, self.devices))
+
+    def programs(self) -> list[ProgramInfo]:
+        return [program for device in self.devices for program in device.programs.info()]
+
+    def prepare(self, plan: Node, facts: Facts, optimize_kernels: bool, fetch_answers: FetchAnswers) -> Runnable:
+        return DevicePlan(plan, facts, self, optimize_kernels, fetch_answers)
+
+
+class KeptAnswers:
+    """The lookup tables of one plan, for all the programs that are generated from it."""
+
+    def __init__(self) -> None:
+        self._tables: dict[Hashable, TableVersion] = {}
+
+    def __call__(self, fetch_answers: FetchAnswers, call: Call, domain: Domain) -> TableVersion:
+        key = call.function, call.arguments[0].type, domain
+        if key not in self._tables:
+            self._tables[key] = fetch_answers(call, domain)
+        return self._tables[key]
+
+
+class DevicePlan:
+    """Runs whole on one device where it can, and otherwise in stages."""
+
+    def __init__(
+        self, plan: Node, facts: Facts, devices: Devices, optimize_kernels: bool, fetch_answers: FetchAnswers
+    ) -> None:
+        self._plan, self._facts, self._answers = plan, facts, KeptAnswers()
+        self._device, room, statistics = devices.devices[0], devices.room, facts.statistics
+        self._whole = PreparedPlan(
+            plan, facts, self._device, room, optimize_kernels, partial(self._answers, fetch_answers)
+        )
+        largest = min(device.traits.max_allocation for device in devices.devices)
+        self._limits = Limits(min(int(room * STAGE_ROOM), largest), room, _spread(statistics, len(devices.devices)))
+        self._runner = tasks.TaskRunner(devices.devices, facts, self._limits.room, optimize_kernels)
+        self._staged: dict[Hashable, StagedPlan] = {}
+        sizes = [statistics[table].nbytes([at]) for table, positions in self._whole.columns.items() for at in positions]
+        self._may_fit = sum(sizes) < room * WHOLE_ROOM and max(sizes, default=0) < largest and not self._limits.divided
+        self._runs_in_stages = 0  # before it is tried whole again
+        self.ready()
+
+    @property
+    def sources(self) -> Sequence[str]:
+        return tuple(self._runner.sources) or self._whole.sources
+
+    @property
+    def operators(self) -> Sequence[OperatorCounts]:
+        return self._whole.operators
+
+    def ready(self) -> bool:
+        return not self._may_fit or self._whole.ready()
+
+    def run(self, tables: Mapping[Table, TableVersion], execution: Execution) -> Result:
+        read = {(t, at): tables[t].columns[at] for t, positions in self._whole.columns.items() for at in positions}
+        placement.touch(read.values())
+        absent = frozenset([key for key, column in read.items() if not column.is_held])
+        if self._may_fit and not self._runs_in_stages and not absent:
+            self._whole.build(execution)
+            try:
+                return self._device.run(
+                    partial(self._run_whole, tables, execution), execution.pause, execution.is_timed
+                )
+            except OutOfMemory:
+                self._runs_in_stages = _RUNS_BEFORE_ANOTHER_TRY
+        self._runs_in_stages = max(self._runs_in_stages - 1, 0)
+        if absent not in self._staged:
+            facts = Facts(unordered(self._facts.statistics, absent), self._facts.values)
+            limits = self._limits._replace(divided={*self._limits.divided, *(table for table, _ in absent)})
+            self._staged[absent] = StagedPlan(self._plan, facts, limits, self._runner)
+        execution = execution._replace(fetch_answers=partial(self._answers, execution.fetch_answers))
+        return self._staged[absent].run(tables, execution)
+
+    def _run_whole(self, tables: Mapping[Table, TableVersion], execution: Execution, queue: Queue) -> Result:
+        with placement.Lease() as lease:
+            return self._whole.run(queue, self._whole.whole(lease, tables), execution)
+
+
+def unordered(statistics: Statistics, columns: frozenset[tuple[Table, int]]) -> Statistics:
+    """So that no stage cuts its pieces at the keys of these columns, which are not at hand."""
+    return {
+        table: replace(
+            profile,
+            columns={
+                at: replace(c, ascending=False) if (table, at) in columns else c for at, c in profile.columns.items()
+            },
+        )
+        for table, profile in statistics.items()
+    }
+
+
+def _spread(statistics: Statistics, devices: int) -> set[Table]:
+    least = max(tasks.LEAST_SHARED_ROWS, max((each.rows for each in statistics.values()), default=0) // _LARGE_TABLE)
+    return {table for table, profile in statistics.items() if devices > 1 and profile.rows >= least}

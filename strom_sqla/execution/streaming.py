@@ -1,0 +1,114 @@
+"""Runs a task's pieces on one device. Each piece's columns travel there while the piece before it runs."""
+
+from collections.abc import Mapping, Sequence
+from time import perf_counter
+
+import numpy as np
+
+from strom_sqla.device import Buffer, Device, Queue
+from strom_sqla.device.transfers import as_bytes
+from strom_sqla.execution.context import Execution
+from strom_sqla.execution.pieces import Piece
+from strom_sqla.execution.prepared import PreparedPlan
+from strom_sqla.execution.result import DevicePart, Result
+from strom_sqla.execution.run import Extent
+from strom_sqla.plan.catalog import Table
+from strom_sqla.plan.stages import Task
+from strom_sqla.plan.statistics import Part
+from strom_sqla.store import TableVersion, placement
+from strom_sqla.store.chunks import Array
+from strom_sqla.store.slices import sliced, within
+from strom_sqla.store.version import ALIGNED_ROWS, PADDING, Window
+
+_WINDOW_STEPS = 64  # in a table. A device's share is rounded to them, so that it also serves slightly different ones.
+
+
+def aligned(rows: range) -> range:
+    return range(rows.start // ALIGNED_ROWS * ALIGNED_ROWS, rows.stop)
+
+
+class Stream:
+    """`spare` bytes of the device's memory are kept free of resident columns."""
+
+    def __init__(
+        self,
+        device: Device,
+        prepared: PreparedPlan,
+        task: Task,
+        tables: Mapping[Table, TableVersion],
+        pieces: Sequence[Piece],
+        spare: int,
+    ) -> None:
+        self._device, self._prepared, self._task = device, prepared, task
+        self._tables, self._pieces, self._spare = tables, pieces, spare
+        self._windows: dict[tuple[Table, int], Window | None] = {}
+        self._sent: list[list[Buffer]] = []  # for each piece that is under way
+
+    def run(self, execution: Execution) -> tuple[list[Result], DevicePart]:
+        started, pieces = perf_counter(), self._pieces
+        results = self._device.run(
+            lambda queue: self._run(queue, execution), execution.pause, execution.is_timed, alone=len(pieces) > 1
+        )
+        rows = sum(len(rows) for piece in pieces for rows in piece.values())
+        return results, DevicePart(self._device.name, len(pieces), rows, perf_counter() - started)
+
+    def _run(self, queue: Queue, execution: Execution) -> list[Result]:
+        results = []
+        with placement.Lease() as lease:
+            try:
+                placement.make_room(self._device, self._spare)
+                self._find_windows(lease)
+                whole = self._prepared.whole(lease, self._tables)
+                coming = self._send(queue, self._pieces[0], execution)
+                for following in (*self._pieces[1:], None):
+                    queue.feeder.settle()
+                    current, coming = coming, self._send(queue, following or {}, execution)
+                    results.append(self._prepared.run(queue, whole | current, execution))
+                    for buffer in self._sent.pop(0):
+                        buffer.release()
+                    execution.pause(0)
+            finally:
+                queue.abandon()
+                self._windows.clear()
+                while self._sent:
+                    for buffer in self._sent.pop():
+                        buffer.release()
+        return results
+
+    def _find_windows(self, lease: placement.Lease) -> None:
+        for alias, divided in self._task.divided.items():
+            version = self._tables[divided.source]
+            rows = version.profile.rows
+            step = (rows // _WINDOW_STEPS // ALIGNED_ROWS + 1) * ALIGNED_ROWS
+            start, stop = self._pieces[0][alias].start // step * step, -(-self._pieces[-1][alias].stop // step) * step
+            for at in self._prepared.columns[alias]:
+                window = lease.window(version.columns[at], self._device, start, min(stop, rows), self._spare)
+                self._windows[alias, at] = window
+
+    def _send(self, queue: Queue, piece: Piece, execution: Execution) -> dict[Table, Extent]:
+        extents = {}
+        self._sent.append([])
+        for alias, own in piece.items():
+            source, rows = self._task.divided[alias].source, aligned(own)
+            version, positions = self._tables[source], self._prepared.columns[alias]
+            columns: dict[int, Mapping[Part, Buffer]] = {}
+            for at in positions:
+                column = version.columns[at]
+                if window := self._windows[alias, at]:
+                    columns[at] = within(column.profile, window, rows.start)
+                elif column.is_held:
+                    parts = sliced(column.profile, placement.on_host(column), rows.start, rows.stop)
+                    columns[at] = {part: self._feed(queue, array) for part, array in parts.items()}
+            if absent := [at for at in positions if at not in columns]:
+                for at, read in (
+                    execution.source_of(source, version).rows(version, absent, rows.start, rows.stop).items()
+                ):
+                    padded = {p: np.append(as_bytes(array), np.zeros(PADDING, "u1")) for p, array in read.parts.items()}
+                    columns[at] = {part: self._feed(queue, array) for part, array in padded.items()}
+            extents[alias] = Extent(len(rows), columns, own.start - rows.start)
+        return extents
+
+    def _feed(self, queue: Queue, array: Array) -> Buffer:
+        self._sent[-1].append(buffer := self._device.allocate(array.nbytes))
+        queue.feeder.feed(buffer, array)
+        return buffer

@@ -1,0 +1,35 @@
+"""Turns a device's result into what the driver would have given."""
+
+from itertools import chain
+from time import perf_counter
+from typing import Any
+
+from strom_sqla.backends.results import convert_column, convert_rows
+from strom_sqla.backends.session import Description, Session
+from strom_sqla.execution import Result
+from strom_sqla.execution.arrays import to_arrays
+from strom_sqla.plan.types import Kind
+from strom_sqla.router.link import ArrowType, Rows
+
+BATCH_ROWS = 10_000
+_MAY_BE_OUT_OF_RANGE = (Kind.TIMESTAMPTZ, Kind.INTERVAL)
+
+
+def deliver(session: Session, description: Description, result: Result, arrow_type: ArrowType | None) -> Rows:
+    converters, count = session.converters(description), result.row_count
+    described, rowcount = description.cursor_description, session.rowcount(count)
+    if arrow_type:
+        arrays: list[Any] = to_arrays(result, list(map(arrow_type, described)))
+        for at, array in enumerate(arrays):
+            arrays[at] = convert_column(result.values(at), converters[at]) if array is None else array
+        return Rows(described, (), rowcount, arrays)
+    if count <= BATCH_ROWS:
+        return Rows(described, convert_rows(result.columns(), converters), rowcount)
+    # Once the caller has the first rows, it is too late to leave the statement to the database.
+    if any(each.kind in _MAY_BE_OUT_OF_RANGE for each in description.types):
+        for columns in result.batches(BATCH_ROWS):
+            convert_rows(columns, converters)
+    batches, started = (convert_rows(columns, converters) for columns in result.batches(BATCH_ROWS)), perf_counter()
+    first = next(batches)
+    later = (perf_counter() - started) * (count - len(first)) / len(first)
+    return Rows(described, chain(first, chain.from_iterable(batches)), rowcount, later_seconds=later)

@@ -1,0 +1,115 @@
+"""Where loaded columns go, and what applies changes to them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+from strom_sqla.backends.changes import Change
+from strom_sqla.backends.columns import Unfit
+from strom_sqla.backends.session import Session, Snapshot
+from strom_sqla.device import Device, OutOfMemory
+from strom_sqla.plan.catalog import Table
+from strom_sqla.store import batches, placement
+from strom_sqla.store.chunks import Encoded
+from strom_sqla.store.runs import splice_kernel
+from strom_sqla.store.splicing import OnDevice, Splicer
+from strom_sqla.store.version import StoredColumn, TableVersion
+
+if TYPE_CHECKING:
+    from strom_sqla.store.entries import Entry
+
+HOST = "host memory"
+
+
+class Place(NamedTuple):
+    name: str
+    rows: int
+    nbytes: int
+
+
+class Home(Protocol):
+    """Equal homes share their tables."""
+
+    @property
+    def is_retired(self) -> bool: ...
+
+    @property
+    def capacity(self) -> int:
+        """About how many bytes of columns it can hold."""
+
+    def prepare_to_splice(self) -> None: ...
+
+    def turn(
+        self, database: Hashable, tables: Collection[Table], known: dict[Table, Entry], waits: bool
+    ) -> AbstractContextManager[None]:
+        """Around a fetch. On entry it may bring `known` up to date from other processes, and on exit tell them."""
+
+    def keep(self, table: Table, version: TableVersion, encoded: Encoded) -> StoredColumn:
+        """For a column that is about to join the version."""
+
+    def reads_itself(self, session: Session, snapshot: Snapshot, table: Table, positions: Sequence[int]) -> bool:
+        """Whether these columns are to come from `read`, and not whole from the session's fetch."""
+
+    def read(
+        self, session: Session, snapshot: Snapshot, entry: Entry, positions: Sequence[int]
+    ) -> Mapping[int, StoredColumn | Unfit] | None:
+        """None if they must come from the session's fetch after all."""
+
+    def spliced(self, table: Table, version: TableVersion, change: Change) -> Mapping[int, StoredColumn]:
+        """Those of the version's columns that can follow the change."""
+
+    def places(self, column: StoredColumn) -> Iterable[Place]: ...
+
+
+@dataclass(frozen=True, slots=True)
+class DeviceHome:
+    device: Device
+
+    @property
+    def is_retired(self) -> bool:
+        return self.device.is_retired
+
+    @property
+    def capacity(self) -> int:
+        return placement.host.limit.bytes + self.device.memory.limit // 2
+
+    def prepare_to_splice(self) -> None:
+        splice_kernel(self.device)
+
+    @contextmanager
+    def turn(
+        self, database: Hashable, tables: Collection[Table], known: dict[Table, Entry], waits: bool
+    ) -> Iterator[None]:
+        with self.device.guard():
+            yield
+
+    def keep(self, table: Table, version: TableVersion, encoded: Encoded) -> StoredColumn:
+        return placement.keep(encoded, version.profile.rows, self.device)
+
+    def reads_itself(self, session: Session, snapshot: Snapshot, table: Table, positions: Sequence[int]) -> bool:
+        return session.estimate_rows(table) * batches.row_bytes(table, positions) > self.capacity
+
+    def read(
+        self, session: Session, snapshot: Snapshot, entry: Entry, positions: Sequence[int]
+    ) -> Mapping[int, StoredColumn | Unfit]:
+        return batches.survey(batches.Source(session, snapshot, entry.table, entry.mark), entry.version, positions)
+
+    def spliced(self, table: Table, version: TableVersion, change: Change) -> Mapping[int, StoredColumn]:
+        splicer, made = Splicer(self.device, change.edits, version.profile.rows), {}
+        for position, column in version.columns.items():
+            if position in change.columns and column.is_held:
+                with suppress(OutOfMemory), placement.Lease() as lease:  # for both versions at once
+                    old = OnDevice(column.profile, lease.whole(column, self.device))
+                    if new := splicer.column(old, change.columns[position], table.column(position).type):
+                        made[position] = placement.on_device(new.profile, splicer.rows, self.device, new.buffers)
+                        made[position].worth = column.worth
+        return made
+
+    def places(self, column: StoredColumn) -> Iterator[Place]:
+        windows, arrays = column.windows, column.arrays
+        yield from (Place(device.name, each.stop - each.start, each.nbytes) for device, each in windows.items())
+        if arrays is not None:
+            yield Place(HOST, column.rows, arrays.nbytes)
