@@ -5,7 +5,7 @@ SCALE ?= 1
 # Runs a command in the virtual environment, with whatever the scripts installed under .tools.
 RUN := scripts/run
 
-.PHONY: demo test test-hostile test-oldest fuzz stress races lint device postgres
+.PHONY: demo test test-hostile test-oldest fuzz stress compliance races lint device postgres
 
 demo: device
 	$(RUN) python -m benchmarks tpch --scale $(SCALE) --data .tools/data $(ARGS)
@@ -27,6 +27,9 @@ races: .venv/installed postgres
 
 stress: device postgres
 	$(RUN) python -m tests.stress $(ARGS)
+
+compliance: device postgres
+	$(RUN) python -m tests.compliance $(ARGS)
 
 lint: .venv/installed
 	$(RUN) ruff check

@@ -12,11 +12,11 @@ from pathlib import Path
 
 import sqlalchemy
 
-import strom_sqla  # noqa: F401
-from benchmarks import databases, groups, range_join, table, tpcds, tpch
-from benchmarks.measurement import measure
+import strom_sqla
+from benchmarks import databases, groups, h2o, range_join, table, tpcds, tpch
+from benchmarks.measurement import measure, measure_arrow
 
-_WORKLOADS = {"tpch": tpch, "tpcds": tpcds, "range-join": range_join, "groups": groups}
+_WORKLOADS = {"tpch": tpch, "tpcds": tpcds, "h2o": h2o, "range-join": range_join, "groups": groups}
 
 
 def _numbers(text: str) -> list[range]:
@@ -75,13 +75,14 @@ def main(arguments: list[str] | None = None) -> int:
         print(f"{version.split(' on ')[0]}, {os.cpu_count()} cores, ready after {time.perf_counter() - start:.1f} s")
         print(f"\n{table.HEADING}", flush=True)
         measurements = []
+        run = measure_arrow if hasattr(workload, "AS_ARROW") else partial(measure, warms=options.mode == "auto")
         for number, variants in texts.items():
-            measurements.append(measure(number, variants, plain, accelerated, warms=options.mode == "auto"))
+            measurements.append(run(number, variants, plain, accelerated))
             print(table.line(measurements[-1]), flush=True)
             if options.json:
                 record = {**setup, "queries": [asdict(measurement) for measurement in measurements]}
                 options.json.write_text(json.dumps(record, indent=1, default=str))
-        print(table.summary(measurements))
+        print(table.summary(measurements), table.places(strom_sqla.cache_info(accelerated)), sep="\n")
         accelerated.dispose()
         plain.dispose()
     return 0 if all(measurement.agrees for measurement in measurements) else 1

@@ -4,6 +4,8 @@ import time
 from dataclasses import dataclass
 from statistics import median
 
+import numpy as np
+import pyarrow as pa
 import sqlalchemy
 
 import strom_sqla
@@ -80,6 +82,41 @@ def measure(
             for text, (plain_seconds, right), (seconds, answer, report) in zip(texts, expected, actual, strict=True)
         ]
     return Measurement(number, runs)
+
+
+def measure_arrow(
+    number: int, texts: list[str], plain: sqlalchemy.Engine, accelerated: sqlalchemy.Engine
+) -> Measurement:
+    """As `measure`, for results that are too large for rows. Only the last run's answers are compared."""
+    with plain.connect() as oracle, accelerated.connect() as subject:
+        reads = {
+            oracle: lambda text: oracle.exec_driver_sql(text).cursor.to_arrow_table(),
+            subject: lambda text: strom_sqla.read_arrow(text, subject),
+        }
+        tables, seconds, reports = {}, {oracle: [], subject: []}, []
+        for connection, read in reads.items():
+            for text in texts:
+                tables.pop(connection, None)
+                start = time.perf_counter()
+                tables[connection] = read(text)
+                seconds[connection].append(time.perf_counter() - start)
+                connection.rollback()
+                reports += [strom_sqla.last_report(subject)] if connection is subject else []
+    rows, found = tables[oracle].num_rows, _table_difference(*tables.values())
+    runs = zip(*seconds.values(), reports, strict=True)
+    return Measurement(number, [Run(a, b, rows, found, r.route, r.device, r.reasons, r.timings) for a, b, r in runs])
+
+
+def _table_difference(expected: pa.Table, actual: pa.Table) -> str | None:
+    if (expected.column_names, expected.num_rows) != (actual.column_names, actual.num_rows):
+        return "The names or the numbers of rows differ."
+    floats = [field.name for field in expected.schema if pa.types.is_floating(field.type)]
+    order = [(name, "ascending") for name in sorted(expected.column_names, key=floats.__contains__)]
+    expected, actual = expected.sort_by(order), actual.cast(expected.schema).sort_by(order)
+    for name, ours, theirs in zip(expected.column_names, actual.columns, expected.columns, strict=True):
+        if not (np.allclose(ours, theirs, 1e-9, 1e-18, equal_nan=True) if name in floats else ours.equals(theirs)):
+            return f"Column {name} differs."
+    return None
 
 
 def timed(connection: sqlalchemy.Connection, text: str, ends_transaction: bool = True) -> tuple[float, Answer]:

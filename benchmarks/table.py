@@ -5,6 +5,7 @@ from statistics import geometric_mean
 
 from benchmarks.measurement import Measurement
 from strom_sqla.router.report import printable
+from strom_sqla.store import ResidentColumn
 
 _COLUMNS = f"{'plain':>10}{'accelerated':>13}{'ratio':>9}"
 HEADING = f"{'':6}{'first run, ms':>32}{'later runs, median ms':>32}\n{'query':6}{_COLUMNS * 2}  {'route':10}answers"
@@ -31,6 +32,13 @@ def summary(measurements: list[Measurement]) -> str:
         f"Answers agree: {sum(measurement.agrees for measurement in measurements)} of {len(measurements)}."
         f"{_worst(timed)}"
     )
+
+
+def places(columns: list[ResidentColumn]) -> str:
+    held = Counter()
+    for column in columns:
+        held[column.device] += column.nbytes
+    return f"Columns: {'; '.join(f'{nbytes / 1e6:,.0f} MB in {place}' for place, nbytes in held.items()) or 'none'}."
 
 
 def _worst(measurements: list[Measurement]) -> str:

@@ -3,12 +3,15 @@
 import io
 import json
 import re
+import shutil
+from pathlib import Path
 
+import pyarrow as pa
 import pytest
 
-from benchmarks import live, overheads, table, tpch
+from benchmarks import chart, concurrency, live, overheads, table, tpch
 from benchmarks.__main__ import main
-from benchmarks.measurement import measure
+from benchmarks.measurement import _table_difference, measure
 
 
 @pytest.mark.parametrize("database", tpch.DATABASES)
@@ -40,6 +43,28 @@ def test_a_table_is_measured_while_it_is_written_to(capsys, monkeypatch):
     printed = capsys.readouterr().out
     assert len(re.findall(r"routes: \d+ device;", printed)) == 4 and re.search(r"Writes: [1-9]", printed)
     assert "Answers agree in the same snapshot: 2 of 2." in printed
+
+
+def test_whole_results_are_compared_in_arrow(capsys):
+    assert main(["h2o", "--scale=0.0001", "--queries=3,13", "--runs=1"]) == 0
+    assert "Routes: 2 device." in capsys.readouterr().out
+    table = pa.table({"k": [1, 2], "v": [0.5, 1.5]})
+    assert _table_difference(table, table.take([1, 0])) is None
+    assert "v differs" in _table_difference(table, pa.table({"k": [1, 2], "v": [0.5, 1.5001]}))
+
+
+def test_threads_and_the_long_run(capsys):
+    assert concurrency.main(["--scale=0.01", "--queries", "1", "6", "--rounds=8", "--statements=50"]) == 0
+    assert "Wrong, or not on the device: 0 of 32." in capsys.readouterr().out
+
+
+def test_results_go_into_the_table_and_the_chart(tmp_path):
+    shutil.copy(Path(__file__).parents[1] / "docs" / "performance.md", tmp_path)
+    queries = [{"runs": [{}, {"plain": plain, "accelerated": 0.002}]} for plain in (0.02, 2)]
+    (results := tmp_path / "runs.json").write_text(json.dumps({"queries": queries}))
+    chart.main(["--results", str(results), str(results), f"--docs={tmp_path}"])
+    assert "| **mean** | 200 | 2.0 | 100× | 200 | 2.0 | 100× |" in (tmp_path / "performance.md").read_text()
+    assert "100× in the geometric mean" in (tmp_path / "tpch.svg").read_text()
 
 
 def test_notices_a_different_answer_and_a_failure(make_database):

@@ -53,7 +53,8 @@ def explain(
 
     dispatcher = _dialect(connection).dispatcher
     with _connected(connection) as connected:
-        return explanation.explain(dispatcher, _capture(connected, statement, parameters), analyze)
+        request = _capture(connected, statement, parameters)
+        return request.link.aside(partial(explanation.explain, dispatcher, request, analyze))
 
 
 def read_sql(
@@ -122,7 +123,7 @@ def warm(
         steps += [(request.sql, partial(warm_statement, dialect.dispatcher, request)) for request in requests]
         for subject, step in tqdm(steps, desc="Warming", disable=None):
             try:
-                step()
+                dialect.link(connection).aside(step)
             except TransactionLost as lost:
                 raise lost.error from None
             except Declined as declined:
@@ -176,9 +177,9 @@ def program_info(engine: Engine | Connection) -> list[ProgramInfo]:
 def device_info() -> list[DeviceInfo]:
     """Every OpenCL device, the best first, each with the reason if it was turned down."""
     from strom_sqla import device
-    from strom_sqla.router.devices import choice_of
+    from strom_sqla.device import DeviceChoice
 
-    return device.device_info(choice_of(read_options({}, {})))
+    return device.device_info(DeviceChoice.of(read_options({}, {})))
 
 
 def _dialect(target: object) -> AcceleratedDialect:

@@ -1,6 +1,7 @@
 """Runs a statement for its result's columns: as Arrow arrays where the types allow, and else as Python's values."""
 
 from collections.abc import Iterable, Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 from warnings import catch_warnings
 
@@ -40,6 +41,7 @@ _POSTGRESQL_TYPES = {  # by oid
     1114: pa.timestamp("us"),
 }
 _NUMERIC = 1700
+_PYTHON_TYPES = {int: pa.types.is_integer, float: pa.types.is_float64, str: pa.types.is_string}
 
 
 class Column(NamedTuple):
@@ -90,9 +92,7 @@ def read_columns(connection: Connection, statement: str | Executable, parameters
         description = list(cursor.description)
         values = cursor.columns if isinstance(cursor, ResultCursor) else _from_duckdb(connection, cursor, description)
         if values is None:
-            rows = result.all()
-            values = list(zip(*rows, strict=True)) if rows else [()] * len(names)
-            return list(map(Column, names, description, values))
+            values = _from_rows(result.cursor_strategy.fetchall(result, cursor), description)
         # SQLAlchemy's types may convert each value.
         processors = result._metadata._processors  # type: ignore[attr-defined, unused-ignore]
         columns: Iterable[Column] = map(Column, names, description, values)
@@ -100,6 +100,16 @@ def read_columns(connection: Connection, statement: str | Executable, parameters
             column._replace(values=list(map(process, column.python_values()))) if process else column
             for column, process in zip(columns, processors, strict=True)
         ]
+
+
+def _from_rows(rows: Sequence[Any], description: Sequence[Any]) -> list[Any]:
+    """The driver's own tuples. Numbers and texts go on as arrays, whose types then need no inferring."""
+    columns: list[Any] = [list(map(itemgetter(at), rows)) for at in range(len(description))]
+    for at, wanted in enumerate(map(_exact_type, description)):
+        first = next((value for value in columns[at] if value is not None), None)
+        if wanted is not None and _PYTHON_TYPES.get(type(first), lambda _: False)(wanted):
+            columns[at] = pa.array(columns[at], wanted)
+    return columns
 
 
 def _from_duckdb(connection: Connection, cursor: Any, description: Sequence[Any]) -> list[pa.Array] | None:

@@ -40,6 +40,10 @@ class ResultCursor:
         self._in_database = None
         self._native.close()
 
+    async def _async_soft_close(self) -> None:
+        if close := getattr(self._native, "_async_soft_close", None):
+            await close()
+
     def __getattr__(self, name: str) -> Any:
         """A driver's own extension, such as DuckDB's `df`, needs the driver's own result."""
         if name.startswith("_"):

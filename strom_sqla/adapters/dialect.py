@@ -12,6 +12,8 @@ from sqlalchemy.engine.default import DefaultDialect
 from strom_sqla.adapters.cursor import ResultCursor, TimedCursor
 from strom_sqla.adapters.drivers import DriverLink, link_class
 from strom_sqla.adapters.events import Listeners
+from strom_sqla.adapters.raw import RoutingEngine
+from strom_sqla.adapters.wrapping import MANY_SETS
 from strom_sqla.options import PREFIX, Mode, check_execution_options, is_option, read_option, read_options
 from strom_sqla.router.dispatch import Dispatcher
 from strom_sqla.router.link import Request, Rows
@@ -55,6 +57,8 @@ class AcceleratedDialect(DefaultDialect):
     def engine_created(cls, engine: Engine) -> None:
         super().engine_created(engine)
         dispatcher = cast(AcceleratedDialect, engine.dialect).dispatcher
+        if type(engine) is Engine and not cls.is_async:
+            engine.__class__ = RoutingEngine
         had_events = engine._has_events
         event.listen(engine, "engine_disposed", lambda _: dispatcher.dispose())
         engine._has_events = had_events  # The flag slows every statement, and this event does not need it.
@@ -89,10 +93,12 @@ class AcceleratedDialect(DefaultDialect):
 
     def do_executemany(self, cursor: Any, statement: str, parameters: Any, context: Any = None) -> None:
         in_database = partial(super().do_executemany, cursor, statement, parameters, context)
-        self._route(cursor, statement, parameters[0], context, in_database, "It has many sets of parameters.")
+        self._route(cursor, statement, parameters[0], context, in_database, MANY_SETS)
 
     def link(self, connection: Connection) -> DriverLink:
-        pooled = connection.connection
+        return self.link_of(connection.connection)
+
+    def link_of(self, pooled: Any) -> DriverLink:
         link: DriverLink | None = pooled.info.get(_LINK)
         if link is None:
             link = pooled.info[_LINK] = self._link_class(pooled.dbapi_connection, self.loaded_dbapi.Error)

@@ -1,10 +1,12 @@
 """For each driver, the way from a connection to a backend's session."""
 
+from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
 from strom_sqla.backends.session import Parameters, Session
 from strom_sqla.errors import Declined
+from strom_sqla.router.link import Outcome
 from strom_sqla.router.verification import Answer
 from strom_sqla.sql import ParameterStyle
 
@@ -29,22 +31,16 @@ class DriverLink:
             self._session = self._open_session()
         return self._session
 
+    def aside(self, work: Callable[[], Outcome]) -> Outcome:
+        return work()
+
     def answer(self, sql: str, parameters: Parameters) -> Answer:
         with closing(self._connection.cursor()) as cursor:
             cursor.execute(sql, parameters)
             return Answer([column[0] for column in cursor.description], cursor.fetchall())
 
     def _open_session(self) -> Session:
-        raise Declined("The engine's driver is not supported. Use duckdb-sqlalchemy, psycopg or psycopg2.")
-
-
-class _AsyncLink(DriverLink):
-    def _open_session(self) -> Session:
-        raise Declined("An asyncio engine's statements are not supported.")
-
-
-class _AsyncPsycopgLink(_AsyncLink):
-    style = ParameterStyle.PERCENT_BOUND
+        raise Declined("The engine's driver is not supported. Use duckdb-sqlalchemy, psycopg, psycopg2 or asyncpg.")
 
 
 class _PsycopgLink(DriverLink):
@@ -119,14 +115,16 @@ class BareDuckDBLink(DriverLink):
         return open_session(self.watched)
 
 
-_LINKS: dict[tuple[str, bool], type[DriverLink]] = {
-    ("duckdb_sqlalchemy", False): _DuckDBLink,
-    ("psycopg", False): _PsycopgLink,
-    ("psycopg2", False): _Psycopg2Link,
-    ("psycopg", True): _AsyncPsycopgLink,
-    ("asyncpg", True): _AsyncLink,
+_LINKS: dict[str, type[DriverLink]] = {
+    "duckdb_sqlalchemy": _DuckDBLink,
+    "psycopg": _PsycopgLink,
+    "psycopg2": _Psycopg2Link,
 }
 
 
 def link_class(driver: str, is_async: bool) -> type[DriverLink]:
-    return _LINKS.get((driver, is_async), DriverLink)
+    if not is_async:
+        return _LINKS.get(driver, DriverLink)
+    from strom_sqla.adapters.async_drivers import AsyncpgLink, AsyncPsycopgLink
+
+    return {"psycopg": AsyncPsycopgLink, "asyncpg": AsyncpgLink}.get(driver, DriverLink)

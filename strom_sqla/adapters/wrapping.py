@@ -10,9 +10,9 @@ from typing import Any, Self
 from strom_sqla.adapters.cursor import TimedCursor
 from strom_sqla.adapters.drivers import BareDuckDBLink, DriverLink, link_class
 from strom_sqla.options import Mode, read_option, read_options
+from strom_sqla.recent import Recent
 from strom_sqla.router.dispatch import Dispatcher
 from strom_sqla.router.link import Request, Rows
-from strom_sqla.router.recent import Recent
 from strom_sqla.router.report import Report, ReportLog
 from strom_sqla.router.routing import Router
 
@@ -24,6 +24,7 @@ _OF_THE_RESULT = frozenset(
     | {"scroll", "nextset", "rownumber", "statusmessage", "pgresult", "query", "results", "set_result"}
 )
 _KEPT_TEXTS = 1000
+MANY_SETS = "It has many sets of parameters."
 
 
 def wrapped(connection: Any, options: Mapping[str, object]) -> Any:
@@ -89,7 +90,7 @@ class Wrapper:
         self.close()
 
 
-class _Cursor(Wrapper):
+class Cursor(Wrapper):
     def __init__(self, native: Any, link: DriverLink, routing: Routing) -> None:
         super().__init__(native, link, routing)
         self._forget()
@@ -146,7 +147,7 @@ class _Cursor(Wrapper):
             self._native.fetchmany(position)
 
 
-class DuckDBConnection(_Cursor):
+class DuckDBConnection(Cursor):
     """As in DuckDB's own driver, a connection is its own cursor, and `cursor` makes another connection."""
 
     def __init__(self, native: Any, routing: Routing, is_cursor: bool = False) -> None:
@@ -165,9 +166,7 @@ class DuckDBConnection(_Cursor):
         return self
 
     def executemany(self, query: Any, parameters: Any = None) -> Self:
-        self._route(
-            query, None, "It has many sets of parameters.", partial(self._native.executemany, query, parameters)
-        )
+        self._route(query, None, MANY_SETS, partial(self._native.executemany, query, parameters))
         return self
 
     def close(self) -> None:
@@ -177,7 +176,7 @@ class DuckDBConnection(_Cursor):
         super().close()
 
 
-class PostgresCursor(_Cursor):
+class PostgresCursor(Cursor):
     def __init__(self, native: Any, connection: PostgresConnection) -> None:
         super().__init__(native, connection._link, connection._routing)
         self._connection = connection
@@ -199,7 +198,7 @@ class PostgresCursor(_Cursor):
 
     def executemany(self, query: Any, *arguments: Any, **keywords: Any) -> None:
         run = partial(self._native.executemany, query, *arguments, **keywords)
-        self._route(query, None, "It has many sets of parameters.", run)
+        self._route(query, None, MANY_SETS, run)
 
     def __getattr__(self, name: str) -> Any:
         if name in ("callproc", "copy", "stream", "copy_from", "copy_to", "copy_expert"):

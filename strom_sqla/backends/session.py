@@ -172,6 +172,9 @@ class Session(Protocol):
     ) -> Mapping[int, SourceColumn | Unfit]:
         """Some of the rows that a fetch in this snapshot gave, along with `mark`."""
 
+    def shared_name(self, table: Table) -> str | None:
+        """One that means this table in other processes too, if its labels do."""
+
     def can_export(self, table: Table) -> bool: ...
 
     def export(self, snapshot: Snapshot, table: Table, mark: object) -> AbstractContextManager[Exported | None]:

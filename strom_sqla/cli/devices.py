@@ -7,16 +7,15 @@ from rich.filesize import decimal
 
 import strom_sqla
 from strom_sqla.cli.output import json_option, print_json, print_table, say
-from strom_sqla.device import DeviceInfo, NoDeviceError, require_candidate
+from strom_sqla.device import DeviceChoice, DeviceInfo, NoDeviceError, require_candidate
 from strom_sqla.device.dma import measure_transfers
 from strom_sqla.device.properties import properties
 from strom_sqla.options import read_options, read_size
-from strom_sqla.router.devices import choice_of
 
 
 def in_use(found: list[DeviceInfo]) -> DeviceInfo:
     """The device that an engine would take, given the environment's options."""
-    choice = choice_of(read_options({}, {}))
+    choice = DeviceChoice.of(read_options({}, {}))
     require_candidate(choice)
     return next(info for info in found if info.usable and info.fits(choice))
 

@@ -15,10 +15,9 @@ import strom_sqla
 from strom_sqla.cli.devices import in_use
 from strom_sqla.cli.engines import opened
 from strom_sqla.cli.output import Failure, complaint, json_option, print_json, say
-from strom_sqla.device import NoDeviceError
+from strom_sqla.device import DeviceChoice, NoDeviceError
 from strom_sqla.device.registry import disk_cache
 from strom_sqla.options import read_options
-from strom_sqla.router.devices import choice_of
 
 _POCL = {
     "debian": "sudo apt-get install pocl-opencl-icd",
@@ -97,7 +96,7 @@ def _cpu_advice() -> str:
 
 
 def _cache() -> Finding:
-    cache = disk_cache(choice_of(read_options({}, {})))
+    cache = disk_cache(DeviceChoice.of(read_options({}, {})))
     try:
         cache.prepare()
     except OSError as error:

@@ -7,10 +7,10 @@ import click
 from rich.filesize import decimal
 
 from strom_sqla.cli.output import json_option, print_json, print_table, say
+from strom_sqla.device import DeviceChoice
 from strom_sqla.device.disk_cache import BuildRecord, StoredProgram
 from strom_sqla.device.registry import disk_cache
 from strom_sqla.options import read_options
-from strom_sqla.router.devices import choice_of
 
 _KEY_DIGITS = 12
 
@@ -25,7 +25,7 @@ def programs(key: str | None, cache_dir: str | None, clear: bool, as_json: bool)
 
     With the start of a KEY, shows that program's source and build log.
     """
-    cache = disk_cache(choice_of(read_options({"strom_cache_dir": cache_dir}, {})))
+    cache = disk_cache(DeviceChoice.of(read_options({"strom_cache_dir": cache_dir}, {})))
     if clear:
         if key is not None:
             raise click.UsageError("--clear removes all programs, and takes no key.")

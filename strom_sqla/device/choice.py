@@ -2,8 +2,10 @@
 
 import os
 from dataclasses import dataclass
+from typing import Self
 
 from strom_sqla.codegen.target import Schedule
+from strom_sqla.options import Options
 
 
 @dataclass(frozen=True)
@@ -17,3 +19,14 @@ class DeviceChoice:
     program_cache_limit: int | None = None  # bytes, in memory and again on disk
     memory_limit: int | float | None = None  # an int counts bytes, a float is a share of the device's memory
     schedule: Schedule | None = None  # by default $STROM_SCHEDULE, or else the one that suits the device
+
+    @classmethod
+    def of(cls, options: Options) -> Self:
+        return cls(
+            platform=options.platform,
+            devices=options.devices,
+            device_types=options.device_types,
+            cache_dir=options.cache_dir,
+            program_cache_limit=options.program_cache_limit,
+            memory_limit=options.memory_limit,
+        )

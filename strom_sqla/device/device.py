@@ -50,6 +50,7 @@ class Device:
         shared = hardware.shared
         handle = shared.handle.device
         self.name = hardware.info.name
+        self.label = f"{self.name} #{hardware.info.index}"  # tells equal devices apart
         self.traits = Target(
             schedule=schedule,
             compute_units=handle.max_compute_units,

@@ -104,15 +104,15 @@ def _no_device() -> NoDeviceError:
     return NoDeviceError(f"No OpenCL device is usable.{''.join(verdicts)} {advice}")
 
 
-def device_info(choice: DeviceChoice | None = None) -> list[DeviceInfo]:
-    """Lists every OpenCL device, the best first, each with the reason if it was turned down. Probes them all.
+def device_info(choice: DeviceChoice | None = None, probes: bool = True) -> list[DeviceInfo]:
+    """Lists every OpenCL device, the best first, each with the reason if it was turned down.
 
     Of the choice, only the cache counts.
     """
     _require_own_drivers()
     settings = _settings(choice or DeviceChoice())
     with _lock:
-        return [replace(info, reason=_fault(info, settings)) for info in _devices()]
+        return [replace(info, reason=_fault(info, settings)) if probes else info for info in _devices()]
 
 
 def handle_of(info: DeviceInfo) -> Any:

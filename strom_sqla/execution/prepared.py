@@ -9,6 +9,7 @@ from time import perf_counter
 
 from strom_sqla.codegen.pipelines import generate
 from strom_sqla.codegen.program import Capacity, OperatorCounts, Unit, power_of_two
+from strom_sqla.codegen.target import Schedule, Target
 from strom_sqla.device import Build, Device, Kernel, Queue, bytes_per_second
 from strom_sqla.execution.context import Execution, FetchAnswers, Unbuilt
 from strom_sqla.execution.decoding import Decoder
@@ -28,6 +29,21 @@ _HEADROOM = {Unit.ROWS: 1.25, Unit.SLOTS: 2.0, Unit.BYTES: 1.25}
 _LEAST_SIZE = 256
 _SHORT_SECONDS = 0.05  # A run that is sure to be about this short is not worth watching for a cancellation.
 _BUILD_POLL_SECONDS = 0.02
+_ANY_DEVICE = Target(Schedule.CPU, 1, 2**15, 1, 2**34, 2**32)
+
+
+def check_support(plan: Node, facts: Facts, fetch_answers: FetchAnswers) -> None:
+    """Raises Declined where the generator would, for any device."""
+    generate(
+        plan,
+        facts,
+        _ANY_DEVICE,
+        lambda call, domain: (_lookup_table(call, domain), fetch_answers(call, domain).profile),
+    )
+
+
+def _lookup_table(call: Call, domain: Domain) -> Table:
+    return Table((call.function, call.arguments[0].type, domain), call.function.name, ())
 
 
 class PreparedPlan:
@@ -99,7 +115,7 @@ class PreparedPlan:
         return Result((Packed(self._decoder, rows, text),), tuple(operators), kernels=kernels)
 
     def _answers(self, fetch_answers: FetchAnswers, call: Call, domain: Domain) -> tuple[Table, TableProfile]:
-        table = Table((call.function, call.arguments[0].type, domain), call.function.name, ())
+        table = _lookup_table(call, domain)
         if table not in self._lookup_tables:
             self._lookup_tables[table] = fetch_answers(call, domain)
         return table, self._lookup_tables[table].profile

@@ -66,6 +66,14 @@ class Processor(Protocol):
     def is_retired(self) -> bool:
         """Whether it has to be opened anew."""
 
+    @property
+    def is_due_for_a_check(self) -> bool:
+        """Whether opening it again may find it changed."""
+
+    @property
+    def caveats(self) -> Sequence[str]:
+        """What a report should say of it."""
+
     def bytes_per_second(self) -> float: ...
 
     def programs(self) -> list[ProgramInfo]: ...
@@ -79,6 +87,8 @@ class Devices:
 
     devices: tuple[Device, ...]
     least_seconds = 0.0
+    is_due_for_a_check = False
+    caveats = ()
 
     @cached_property
     def name(self) -> str:

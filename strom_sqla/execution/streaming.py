@@ -50,7 +50,7 @@ class Stream:
             lambda queue: self._run(queue, execution), execution.pause, execution.is_timed, alone=len(pieces) > 1
         )
         rows = sum(len(rows) for piece in pieces for rows in piece.values())
-        return results, DevicePart(self._device.name, len(pieces), rows, perf_counter() - started)
+        return results, DevicePart(self._device.label, len(pieces), rows, perf_counter() - started)
 
     def _run(self, queue: Queue, execution: Execution) -> list[Result]:
         results = []

@@ -86,7 +86,8 @@ class TaskRunner:
         bounds = {alias: row_bound(max(len(aligned(piece[alias])) for piece in pieces)) for alias in task.divided}
         programs, key = self._learnt[task].programs, (device, *bounds.values())
         if (prepared := programs.get(key)) is None:
-            statistics = {**task.statistics, **{a: _piece(task.statistics[a], rows) for a, rows in bounds.items()}}
+            pieces_known = {a: replace(piece_profile(task.statistics[a], n), is_piece=True) for a, n in bounds.items()}
+            statistics = {**task.statistics, **pieces_known}
             facts = Facts(statistics, self._facts.values, self._facts.intervals_compare_by_length)
             prepared = PreparedPlan(
                 task.plan, facts, device, self._room, self._optimize_kernels, execution.fetch_answers
@@ -99,7 +100,7 @@ class TaskRunner:
         return prepared
 
 
-def _piece(whole: TableProfile, rows: int) -> TableProfile:
+def piece_profile(whole: TableProfile, rows: int) -> TableProfile:
     share = min(rows / max(whole.rows, 1), 1)
     columns = {
         at: replace(
@@ -109,7 +110,7 @@ def _piece(whole: TableProfile, rows: int) -> TableProfile:
         )
         for at, column in whole.columns.items()
     }
-    return TableProfile(rows, columns, may_have_fewer=True, is_piece=True)
+    return TableProfile(rows, columns, may_have_fewer=True)
 
 
 def at_once(jobs: Sequence[Callable[[Execution], Outcome]], execution: Execution) -> list[Outcome]:

@@ -23,6 +23,7 @@ ADVICE: dict[tuple[str, ...], str] = {
     ("Device memory is short", "exceeds the device's largest"): (
         "Raise strom_memory_limit if it is set, free columns with clear_cache(engine), or read fewer columns."
     ),
+    ("needs Dask", "The Dask client is", "cluster's", "The cluster has", "of the cluster"): "See docs/cluster.md.",
     ("Host memory is short",): "Raise strom_host_memory_limit, or read fewer columns or rows.",
     ("The device failed", "The device kept failing", "did not load a program"): "If it goes on, run `strom doctor`.",
     ("A kernel could not be built",): "`strom programs` shows the compiler's log. Please report it.",

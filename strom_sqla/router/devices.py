@@ -4,26 +4,17 @@ import os
 import warnings
 from collections.abc import Callable
 from glob import glob
+from importlib.util import find_spec
 from typing import TypeVar
 
 from strom_sqla.device import DeviceChoice, NoDeviceError, open_devices, require_candidate
 from strom_sqla.errors import Declined
 from strom_sqla.execution import Devices, Processor
 from strom_sqla.options import Options
+from strom_sqla.router.link import Unprepared
 from strom_sqla.store.placement import host
 
 Found = TypeVar("Found")
-
-
-def choice_of(options: Options) -> DeviceChoice:
-    return DeviceChoice(
-        platform=options.platform,
-        devices=options.devices,
-        device_types=options.device_types,
-        cache_dir=options.cache_dir,
-        program_cache_limit=options.program_cache_limit,
-        memory_limit=options.memory_limit,
-    )
 
 
 class ChosenDevice:
@@ -33,13 +24,13 @@ class ChosenDevice:
         self._options = options
         self._choice: DeviceChoice | None = None  # Its memory limits hold for as long as it is kept.
         self._device: Processor | None = None
-        self._has_candidate = False
+        self._has_candidate = options.cluster is not None
         self._absence: str | None = None
         # Looking for devices takes a third of a second. Mode `auto` makes a caller wait for that only where it may
         # well find none, so that even a short program gets the warning.
         drivers = os.environ.get("OCL_ICD_VENDORS") or "/etc/OpenCL/vendors"
         is_narrowed = (options.platform, options.devices, options.device_types) != (None, None, None)
-        self.is_in_doubt = is_narrowed or not glob("*.icd", root_dir=drivers)
+        self.is_in_doubt = options.cluster is None and (is_narrowed or not glob("*.icd", root_dir=drivers))
 
     def require_candidate(self) -> None:
         """Opens nothing, so that an engine with only small tables takes no device memory."""
@@ -47,10 +38,13 @@ class ChosenDevice:
             self._seek(require_candidate)
             self._has_candidate, self.is_in_doubt = True, False
 
-    def open(self) -> Processor:
+    def open(self, waits: bool = True) -> Processor:
         device = self._device
-        if device is None or device.is_retired:
-            self._device = None
+        if device is None or device.is_retired or (waits and device.is_due_for_a_check):
+            if not waits and device is not None:
+                raise Unprepared(
+                    "The device or the cluster must be opened again, and mode auto does not wait for that."
+                )
             device = self._device = self._seek(self._open)
         return device
 
@@ -60,11 +54,17 @@ class ChosenDevice:
     def _open(self, choice: DeviceChoice) -> Processor:
         if self._options.host_memory_limit is not None:
             host.limit.restrict(choice, self._options.host_memory_limit)
+        if self._options.cluster is not None:
+            if find_spec("distributed") is None:
+                raise NoDeviceError("The option strom_cluster needs Dask: pip install 'strom-sqla[cluster]'.")
+            from strom_sqla.cluster import open_cluster
+
+            return open_cluster(self._options)
         return Devices(tuple(open_devices(choice)))
 
     def _seek(self, seek: Callable[[DeviceChoice], Found]) -> Found:
         if self._absence is None:
-            choice = self._choice = self._choice or choice_of(self._options)
+            choice = self._choice = self._choice or DeviceChoice.of(self._options)
             try:
                 return seek(choice)
             except NoDeviceError as error:

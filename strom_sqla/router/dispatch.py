@@ -9,12 +9,12 @@ from strom_sqla import router, sql
 from strom_sqla.backends.session import TransactionLost
 from strom_sqla.errors import Declined
 from strom_sqla.options import Mode
+from strom_sqla.recent import Recent
 from strom_sqla.router import history
 from strom_sqla.router.background import Background
 from strom_sqla.router.history import History, Step
 from strom_sqla.router.link import Request, Rows, Unprepared
 from strom_sqla.router.preparation import Preparation
-from strom_sqla.router.recent import Recent
 from strom_sqla.router.report import Report
 from strom_sqla.router.routing import Router, fall_back, log_internal_error
 
@@ -89,7 +89,7 @@ class Dispatcher:
         step, reasons = seen.choose()
         if self.router.device.is_in_doubt:
             try:
-                self.router.admit(request)
+                request.link.aside(partial(self.router.admit, request))
             except Declined as declined:
                 step, reasons = Step.DATABASE, declined.reasons
         if step is Step.DEVICE:

@@ -1,7 +1,7 @@
 """What passes between an adapter and the router."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from strom_sqla.backends.session import Parameters, Session
 from strom_sqla.options import Mode
@@ -9,6 +9,7 @@ from strom_sqla.plan.catalog import Table
 from strom_sqla.router.verification import Answer
 from strom_sqla.sql import ParameterStyle
 
+Outcome = TypeVar("Outcome")
 ArrowType = Callable[[Any], Any]  # From a column's description to its type in Arrow, or to None for Python's values.
 
 
@@ -19,6 +20,9 @@ class Link(Protocol):
 
     def session(self) -> Session:
         """Makes the connection ready for the session's own statements. Raises Declined if it can have no session."""
+
+    def aside(self, work: Callable[[], Outcome]) -> Outcome:
+        """Does what may take long, in a way that leaves the caller's event loop free, if it has one."""
 
     def answer(self, sql: str, parameters: Parameters) -> Answer:
         """Runs a query in the database, to its last row."""

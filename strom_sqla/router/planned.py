@@ -20,8 +20,8 @@ from strom_sqla.plan.facts import Facts
 from strom_sqla.plan.nodes import Node, scanned_columns
 from strom_sqla.plan.statistics import Domain
 from strom_sqla.plan.types import Datum, SqlType
+from strom_sqla.recent import Recent
 from strom_sqla.router.link import Request, Unprepared
-from strom_sqla.router.recent import Recent
 from strom_sqla.sql import BoundStatement, lookups
 
 Versions = Mapping[Table, store.TableVersion]

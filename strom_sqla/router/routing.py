@@ -124,7 +124,7 @@ class Router:
             raise Declined(*snapshot.reasons)
         if gate:
             gate(checked)
-        device = self.device.open()
+        device = self.device.open(request.waits)
         self.databases.add(session.database)
         started = perf_counter()
         tables, report.age = self._columns(session, checked, device, request)
@@ -159,7 +159,7 @@ class Router:
         ran_at = perf_counter()
         rows = deliver(session, staged.checked.description, result, arrow_type)
         report.timings.update(run=ran_at - started, rows=perf_counter() - ran_at)
-        report.route, report.device = "device", staged.device.name
+        report.route, report.device, report.reasons = "device", staged.device.name, [*staged.device.caveats]
         report.operators, report.parts, report.kernels = result.operators, result.parts, result.kernels
         return rows
 
@@ -174,6 +174,9 @@ class Router:
         return rechecks.run_with_rechecks(session, checked.snapshot, statement, marked, device, optimize, execution)
 
     def try_device(self, request: Request, report: Report) -> Rows | None:
+        return request.link.aside(partial(self._try_device, request, report))
+
+    def _try_device(self, request: Request, report: Report) -> Rows | None:
         try:
             return self._on_device(request, report)
         except _Exempt as exempt:

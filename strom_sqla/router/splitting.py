@@ -12,9 +12,9 @@ from strom_sqla.backends.session import Assumptions, ColumnType, Description, Pa
 from strom_sqla.errors import Declined, Unsupported
 from strom_sqla.execution import Result
 from strom_sqla.options import Mode
+from strom_sqla.recent import Recent
 from strom_sqla.router.link import Request, Rows, Unprepared
 from strom_sqla.router.planned import Descriptions, Versions
-from strom_sqla.router.recent import Recent
 from strom_sqla.router.report import Report
 from strom_sqla.sql.splitting import MOST_ROWS, Split, Template, splits
 

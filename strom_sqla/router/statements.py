@@ -8,9 +8,9 @@ from strom_sqla import sql
 from strom_sqla.backends.session import Assumptions, Description, Session, Snapshot
 from strom_sqla.errors import Declined, Unsupported
 from strom_sqla.options import Mode
+from strom_sqla.recent import Recent
 from strom_sqla.router.link import Request, Unprepared
 from strom_sqla.router.planned import Planned
-from strom_sqla.router.recent import Recent
 from strom_sqla.router.user_tables import reads_user_tables
 
 _KEPT_SHAPES = 2048

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from strom_sqla.plan import types
 from strom_sqla.plan.types import Kind, SqlType
+from strom_sqla.sql.inferred import quoted
 
 MAX_DIGITS = 38
 
@@ -20,6 +21,11 @@ class ParameterStyle(Enum):
     NATIVE = "?, $1 or $name, typed by value"
     PERCENT_BOUND = "%s or %(name)s, sent apart from the text, with the narrowest integer type"
     PERCENT_PASTED = "%s or %(name)s, which the driver pastes into the text as literals"
+    INFERRED = "$1, which the server types by its place, as it does a quoted literal"
+
+    @property
+    def has_percents(self) -> bool:
+        return self in (ParameterStyle.PERCENT_BOUND, ParameterStyle.PERCENT_PASTED)
 
 
 class Form(Enum):
@@ -107,6 +113,9 @@ def parameter(value: Any, style: ParameterStyle) -> Literal:
     pasted = style is ParameterStyle.PERCENT_PASTED
     form = Form.WRITTEN if pasted else Form.BOUND
     python_type = type(value)
+    if style is ParameterStyle.INFERRED and value is not None and python_type is not list:
+        found = quoted(value)
+        return _literal(Form.WRITTEN, types.UNKNOWN, found.text, found.types) if found else _unsupported(python_type)
     if python_type is str:
         return _literal(form, types.UNKNOWN, value)
     if python_type is int:
@@ -129,6 +138,10 @@ def parameter(value: Any, style: ParameterStyle) -> Literal:
         items = tuple(parameter(item, style) for item in value)
         form = Form.LIST if python_type is list else Form.ROW
         return _literal(form, types.UNKNOWN, items, "".join(item.code for item in items))
+    return _unsupported(python_type)
+
+
+def _unsupported(python_type: type) -> Literal:
     return unreadable(f"A parameter of the Python type {python_type.__name__} has a value that is not supported.")
 
 

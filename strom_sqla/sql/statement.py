@@ -69,7 +69,7 @@ _ESCAPES = {"\\\\": "\\", "\\'": "'", "''": "'", "\\n": "\n", "\\t": "\t", "\\r"
 def read_statement(text: str, parameters: Any, style: ParameterStyle) -> Statement:
     """`parameters` is what the driver's `execute` gets: a sequence, a mapping, or None. Never raises."""
     read = _read_cached if len(text) <= _MAX_CACHED_LENGTH else _read
-    statement, placeholders = read(text, style is ParameterStyle.NATIVE, parameters is not None)
+    statement, placeholders = read(text, not style.has_percents, parameters is not None)
     if not statement.is_select or statement.reasons or not (placeholders or parameters):
         return statement
     keys = [key for key, _ in placeholders.values()]
@@ -86,7 +86,7 @@ def read_statement(text: str, parameters: Any, style: ParameterStyle) -> Stateme
 def outline(text: str, parameters: Any, style: ParameterStyle) -> Statement:
     """As `read_statement`, at less cost, but with no parameter's value or class filled in."""
     read = _read_cached if len(text) <= _MAX_CACHED_LENGTH else _read
-    return read(text, style is ParameterStyle.NATIVE, parameters is not None)[0]
+    return read(text, not style.has_percents, parameters is not None)[0]
 
 
 def split_script(script: str) -> list[tuple[int, str]]:
@@ -106,7 +106,7 @@ def split_script(script: str) -> list[tuple[int, str]]:
 
 def _supplies(parameters: Any, keys: list[int | str], style: ParameterStyle) -> bool:
     if isinstance(parameters, Mapping):
-        exact = style is ParameterStyle.NATIVE
+        exact = not style.has_percents
         return all(key in parameters for key in keys) and not (exact and len(parameters) > len(set(keys)))
     return isinstance(parameters, Sequence) and set(keys) == set(range(len(parameters)))
 

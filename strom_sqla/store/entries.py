@@ -15,7 +15,7 @@ MOST_DRIFT = 0.5
 clock = itertools.count(1)
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(eq=False)
 class Entry:
     """Only the load that makes an entry adds columns to it, and it does so before others can see it."""
 

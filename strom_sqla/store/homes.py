@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, Protocol
@@ -43,7 +43,7 @@ class Home(Protocol):
     def prepare_to_splice(self) -> None: ...
 
     def turn(
-        self, database: Hashable, tables: Collection[Table], known: dict[Table, Entry], waits: bool
+        self, session: Session, tables: Iterable[Table], known: dict[Table, Entry], waits: bool
     ) -> AbstractContextManager[None]:
         """Around a fetch. On entry it may bring `known` up to date from other processes, and on exit tell them."""
 
@@ -63,6 +63,9 @@ class Home(Protocol):
 
     def places(self, column: StoredColumn) -> Iterable[Place]: ...
 
+    def forget(self, tables: Iterable[Table]) -> None:
+        """Frees what it holds for tables that the store has dropped."""
+
 
 @dataclass(frozen=True, slots=True)
 class DeviceHome:
@@ -80,9 +83,7 @@ class DeviceHome:
         splice_kernel(self.device)
 
     @contextmanager
-    def turn(
-        self, database: Hashable, tables: Collection[Table], known: dict[Table, Entry], waits: bool
-    ) -> Iterator[None]:
+    def turn(self, session: Session, tables: Iterable[Table], known: dict[Table, Entry], waits: bool) -> Iterator[None]:
         with self.device.guard():
             yield
 
@@ -102,11 +103,14 @@ class DeviceHome:
         for position, column in version.columns.items():
             if position in change.columns and column.is_held:
                 with suppress(OutOfMemory), placement.Lease() as lease:  # for both versions at once
-                    old = OnDevice(column.profile, lease.whole(column, self.device))
+                    old = OnDevice(version.profile.columns[position], lease.whole(column, self.device))
                     if new := splicer.column(old, change.columns[position], table.column(position).type):
                         made[position] = placement.on_device(new.profile, splicer.rows, self.device, new.buffers)
                         made[position].worth = column.worth
         return made
+
+    def forget(self, tables: Iterable[Table]) -> None:
+        self.device.memory.trim()
 
     def places(self, column: StoredColumn) -> Iterator[Place]:
         windows, arrays = column.windows, column.arrays

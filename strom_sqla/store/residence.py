@@ -63,7 +63,7 @@ def load(session: Session, snapshot: Snapshot, home: Home, columns: Columns) -> 
         return versions
     if snapshot.is_tracked:
         home.prepare_to_splice()  # so that `followed` need not wait for it
-    with _turn(session.database, PATIENCE_SECONDS), _shared(session.database, home, columns, waits=True):
+    with _turn(session.database, PATIENCE_SECONDS), _shared(session, home, columns, waits=True):
         return _load(session, snapshot, home, columns)
 
 
@@ -83,7 +83,7 @@ def followed(session: Session, snapshot: Snapshot, home: Home, columns: Columns)
         entries = _known(session.database, home, columns)
         if not has_turn or not are_complete():
             return None
-        with _shared(session.database, home, columns, waits=False):
+        with _shared(session, home, columns, waits=False):
             entries = _known(session.database, home, columns)
             if are_complete():
                 current = {table for table, entry in entries.items() if _is_current(entry, snapshot)}
@@ -108,8 +108,9 @@ def cache_info(database: Hashable) -> list[ResidentColumn]:
 def clear(database: Hashable) -> None:
     """Drops a database's tables. Statements that are running keep theirs until they end."""
     with _lock:
-        for key in [key for key in _entries if key[0] == database]:
-            del _entries[key]
+        dropped = [(key[1], _entries.pop(key).table) for key in list(_entries) if key[0] == database]
+    for home in {home for home, _ in dropped}:
+        home.forget([table for other, table in dropped if other == home])
 
 
 def source_of(session: Session, snapshot: Snapshot, home: Home, table: Table, version: TableVersion) -> Source:
@@ -134,10 +135,11 @@ def _turn(database: Hashable, patience: float) -> Iterator[bool]:
 
 
 @contextmanager
-def _shared(database: Hashable, home: Home, tables: Collection[Table], waits: bool) -> Iterator[None]:
+def _shared(session: Session, home: Home, tables: Collection[Table], waits: bool) -> Iterator[None]:
     """Takes what other processes have loaded into the same home, and gives them what this one does."""
+    database = session.database
     known = _known(database, home, tables)
-    with home.turn(database, tables, known, waits):
+    with home.turn(session, tables, known, waits):
         with _lock:
             _entries.update({(database, home, table.identity): entry for table, entry in known.items()})
         known.clear()  # so that a version that is replaced is freed
@@ -233,7 +235,7 @@ def _fetch(
     }
     if not wanted and not held:
         return True
-    in_batches = {table: wanted[table] for table in wanted if table in snapshot.labels and table not in by_session}
+    in_batches = {t: wanted[t] for t in wanted if wanted[t] and t in snapshot.labels and t not in by_session}
     in_batches = {
         t: positions for t, positions in in_batches.items() if home.reads_itself(session, snapshot, t, positions)
     }

@@ -26,15 +26,20 @@ def flags(bitmap: Array, start: int, stop: int) -> Array:
 
 
 def sliced(
-    profile: ColumnProfile, arrays: Mapping[Part, Array], start: int, stop: int, padding: int = PADDING
+    profile: ColumnProfile,
+    arrays: Mapping[Part, Array],
+    start: int,
+    stop: int,
+    padding: int = PADDING,
+    padded: bool = True,
 ) -> dict[Part, Array]:
-    """From padded bytes. They are not copied, but for the offsets of texts and a bitmap that starts within a byte."""
+    """From bytes. They are not copied, but for the offsets of texts and a bitmap that starts within a byte."""
     parts = {}
     for part, array in arrays.items():
         if bits := bits_per_row(profile, part):
             parts[part] = array[start * bits // 8 : -(-stop * bits // 8) + padding]
         else:
-            parts[part] = array[: len(array) - PADDING + padding]
+            parts[part] = array[: len(array) - PADDING * padded + padding]
         if bits == 1 and start % 8:
             parts[part] = np.append(np.packbits(flags(array, start, stop), bitorder="little"), np.zeros(padding, "u1"))
     if profile.encoding is Encoding.TEXT:

@@ -56,11 +56,21 @@ class StoredColumn:
 class TableVersion:
     """Immutable. Versions with the same `stamp` hold the same rows, and share the columns that both have."""
 
-    def __init__(self, stamp: int, rows: int, columns: Mapping[int, StoredColumn], is_spliced: bool = False) -> None:
+    def __init__(
+        self,
+        stamp: int,
+        rows: int,
+        columns: Mapping[int, StoredColumn],
+        is_spliced: bool = False,
+        profiles: Mapping[int, ColumnProfile] | None = None,
+    ) -> None:
+        """`profiles` stand for the columns' own, where they are shares of larger ones."""
         self.stamp = stamp
         self.is_spliced = is_spliced  # it comes from an earlier version, and not from a load
         self.columns = columns
-        self.profile = TableProfile(rows, {position: column.profile for position, column in columns.items()})
+        self.profile = TableProfile(
+            rows, profiles or {position: column.profile for position, column in columns.items()}
+        )
 
     def with_column(self, position: int, column: StoredColumn) -> TableVersion:
         return TableVersion(self.stamp, self.profile.rows, {**self.columns, position: column}, self.is_spliced)

@@ -1,8 +1,8 @@
 """Every way of sending a query through SQLAlchemy reaches the device, or the database with a reason."""
 
-import asyncio
 import datetime
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from decimal import Decimal
 
 import duckdb
@@ -10,10 +10,9 @@ import pandas
 import pytest
 from duckdb_sqlalchemy import ConnectionWrapper
 from sqlalchemy import create_engine, event, func, insert, inspect, select, text
-from sqlalchemy.ext.asyncio import create_async_engine
 from sqlalchemy.orm import Session
 
-from strom_sqla import last_report, program_info, reports
+from strom_sqla import last_report, program_info
 from tests.database import assert_declined, assert_same
 from tests.sales import TOTALS, UNSUPPORTED, Sale, create_sales
 
@@ -147,18 +146,22 @@ def test_a_server_side_cursor_uses_the_device(make_database, kind):
         assert connection.execute(text(UNSUPPORTED)).all() == plain_rows(database, UNSUPPORTED)
 
 
-def test_an_asyncio_engine_stays_in_the_database(postgres_database):
-    async def query():
-        engine = create_async_engine(create_sales(postgres_database).url, strom_accelerate=True, strom_mode="always")
-        async with engine.connect() as connection:
-            rows = (await connection.execute(text(SORTED_TOTALS))).all()
-            assert reports(connection) == reports(engine)
-        await engine.dispose()
-        return rows, last_report(engine)
-
-    rows, report = asyncio.run(query())
-    assert rows == plain_rows(postgres_database, SORTED_TOTALS)
-    assert report.route == "database" and "asyncio" in report.reasons[0]
+def test_the_cursors_of_a_raw_connection_are_routed(shop):
+    expected = plain_rows(shop, SORTED_TOTALS)
+    with closing(shop.engine.raw_connection()) as connection:
+        cursor = connection.cursor()
+        cursor.execute(SORTED_TOTALS)
+        assert [column[0] for column in cursor.description] == ["region", "total"]
+        assert [cursor.fetchone(), *cursor.fetchall()] == expected
+        assert last_report(connection).route == last_report(shop.engine).route == "device"
+        cursor.execute(UNSUPPORTED)
+        assert len(cursor.fetchall()) == 40 and last_report(connection).route == "database"
+        if shop.backend == "duckdb":  # Otherwise its driver commits each statement.
+            connection.begin()
+        cursor.execute("DELETE FROM sales WHERE id = 1")
+        cursor.execute("SELECT count(*) FROM sales")
+        assert cursor.fetchall() == [(39,)]
+    assert assert_same(shop, "SELECT count(*) FROM sales") == [(40,)]
 
 
 def test_duckdbs_own_result_formats(duckdb_database):

@@ -50,14 +50,19 @@ QUERIES = {
 }
 
 
+def create_lines(database):
+    database.run(LINES.replace("i / 4", "i // 4") if database.backend == "duckdb" else LINES)
+    return database
+
+
 @pytest.fixture(scope="module", params=[("duckdb", "gpu"), ("postgresql", "cpu")], ids="-".join)
 def cramped(request, make_database):
     backend, schedule = request.param
     with pytest.MonkeyPatch.context() as patch, make_database(backend) as database:
         patch.setenv("STROM_SCHEDULE", schedule)
         hostile.in_pieces(patch, 8000)
-        database.run(*TABLES, LINES.replace("i / 4", "i // 4") if backend == "duckdb" else LINES)
-        yield database
+        database.run(*TABLES)
+        yield create_lines(database)
 
 
 @pytest.mark.parametrize("name", QUERIES)

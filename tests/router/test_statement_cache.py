@@ -4,7 +4,7 @@ import pytest
 
 from strom_sqla import sql
 from strom_sqla.execution import PreparedPlan
-from strom_sqla.router.recent import Recent
+from strom_sqla.recent import Recent
 from tests.database import Failure, assert_declined, assert_same, compare
 from tests.sales import TOTALS, UNSUPPORTED, create_sales
 

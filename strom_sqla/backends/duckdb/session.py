@@ -211,6 +211,11 @@ class DuckDBSession:
         self._confirm(snapshot)
         return columns
 
+    def shared_name(self, table: Table) -> str | None:
+        source = table.identity
+        is_in_a_file = isinstance(source, StoredTable) and isinstance(source.owner, str)
+        return repr(source) if is_in_a_file or isinstance(source, FileSource) else None
+
     def can_export(self, table: Table) -> bool:
         return inventory.can_list(table)
 

@@ -1,4 +1,4 @@
-"""PostgreSQL 14 and later, through psycopg 3 or psycopg2."""
+"""PostgreSQL 14 and later, through psycopg 3, psycopg2 or asyncpg."""
 
 from strom_sqla.backends.postgresql.session import open_session
 

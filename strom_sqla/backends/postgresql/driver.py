@@ -1,11 +1,13 @@
 """The little that the backend needs of a PostgreSQL driver."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from enum import Enum, auto
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from strom_sqla.backends.results import Converter
 from strom_sqla.backends.session import Parameters
+
+Outcome = TypeVar("Outcome")
 
 
 class Status(Enum):
@@ -18,7 +20,21 @@ class Status(Enum):
 STATUSES = {0: Status.IDLE, 2: Status.IN_TRANSACTION}
 
 
+class AwaitedConnection(Protocol):
+    """An asyncio driver's connection, for code that blocks."""
+
+    @property
+    def native(self) -> Any: ...
+
+    def wait(self, start: Callable[..., Awaitable[Outcome]], *arguments: Any) -> Outcome:
+        """Runs a coroutine function on the connection's event loop."""
+
+    def sleep(self, seconds: float) -> None: ...
+
+
 class Driver(Protocol):
+    marks_with_percents: bool  # `%(name)s` is a parameter, and not `$1`
+
     @property
     def error(self) -> type[Exception]:
         """The base of the driver's exceptions."""
@@ -78,6 +94,15 @@ class Driver(Protocol):
 
 
 def driver_for(connection: Any) -> Driver:
+    """Takes a connection of psycopg 3 or psycopg2, or an AwaitedConnection."""
+    if hasattr(connection, "native"):
+        if hasattr(connection.native, "pgconn"):
+            from strom_sqla.backends.postgresql.psycopg3_async_driver import AsyncPsycopg3Driver
+
+            return AsyncPsycopg3Driver(connection)
+        from strom_sqla.backends.postgresql.asyncpg_driver import AsyncpgDriver
+
+        return AsyncpgDriver(connection)
     if hasattr(connection, "pgconn"):
         from strom_sqla.backends.postgresql.psycopg3_driver import Psycopg3Driver
 

@@ -34,7 +34,7 @@ def rows_query(names: Sequence[str], types: Sequence[ColumnType], columns: Seque
     parts: RowsQuery = [f"(SELECT {selected} FROM ROWS FROM ("]
     for column in columns:
         array = "{" + quoted_items(texts_of(column, _bytea, _interval)) + "}"
-        parts += ["pg_catalog.unnest(CAST(", (array,), " AS text[]))", ","]
+        parts += ["pg_catalog.unnest(CAST(CAST(", (array,), " AS text) AS text[]))", ","]
     return [*parts[:-1], f") AS given({', '.join(f'c{number}' for number in range(len(names)))}))"]
 
 

@@ -28,6 +28,7 @@ _STANDARD_CASTERS = [
 
 class Psycopg2Driver:
     error: type[Exception] = psycopg2.Error
+    marks_with_percents = True
 
     def __init__(self, connection: Any, may_prepare: bool = True) -> None:
         self._connection = connection

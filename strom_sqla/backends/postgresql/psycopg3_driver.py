@@ -21,6 +21,7 @@ psycopg.postgres.register_default_adapters(_STANDARD)
 
 class Psycopg3Driver:
     error: type[Exception] = psycopg.Error
+    marks_with_percents = True
 
     def __init__(self, connection: psycopg.Connection[Any]) -> None:
         self._connection = connection
@@ -47,7 +48,7 @@ class Psycopg3Driver:
         return self._connection.fileno()
 
     def dialer(self, options: Mapping[str, str]) -> Callable[[], "Psycopg3Driver"]:
-        info, cursor_factory = self._connection.info, self._connection.cursor_factory
+        info, cursor_factory = self._connection.info, self._cursor_class()
         reached = {"host": info.host, "hostaddr": info.hostaddr, "port": info.port, "password": info.password}
         arguments: dict[str, Any] = {**info.get_parameters(), **reached, **options}
         return lambda: Psycopg3Driver(
@@ -96,3 +97,6 @@ class Psycopg3Driver:
             zone = self._connection.info.timezone
             return lambda value: value.astimezone(zone)
         return types.CONVERTERS.get(oid)
+
+    def _cursor_class(self) -> type[psycopg.Cursor[Any]]:
+        return self._connection.cursor_factory

@@ -22,15 +22,17 @@ def recheck(
     literals: Sequence[Literal],
     identities: Sequence[int],
 ) -> dict[int, bool]:
-    text, values = condition.sql(literals, lambda number: f"%(p{number})s", _doubled_percents)
+    percents = channel.driver.marks_with_percents
+    marker, escape = ("%(p{})s".format, _doubled_percents) if percents else ("${}".format, str)
+    text, values = condition.sql(literals, marker, escape)
     places = ",".join(f'"({identity >> 16 & 0xFFFFFFFF},{identity & 0xFFFF})"' for identity in identities)
     identity = f"('x' || encode({identity_bytes(relation)}, 'hex'))::bit(64)::int8"
     query = (
-        f"SELECT {identity}::text, ({text} IS TRUE)::text FROM {_doubled_percents(relation.sql)} AS source "
+        f"SELECT {identity}::text, ({text} IS TRUE)::text FROM {escape(relation.sql)} AS source "
         f"WHERE source.ctid = ANY ('{{{places}}}'::tid[]) AND {identity} IN ({', '.join(map(str, identities))})"
     )
     # The driver undoes the doubling only where it is given a parameter.
-    parameters = {f"p{number}": value for number, value in enumerate([None, *values])}
+    parameters = {f"p{number}": value for number, value in enumerate([None, *values])} if percents else values
     with channel.sandbox("SET LOCAL enable_tidscan = on") as driver:
         driver.execute(f"DECLARE strom NO SCROLL CURSOR FOR {query}", parameters)
         return {int(row): verdict == "true" for row, verdict in driver.query("FETCH ALL FROM strom")}

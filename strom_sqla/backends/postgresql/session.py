@@ -155,6 +155,9 @@ class PostgresSession:
         source, seen = verdict.sources[table], verdict.context.sight.snapshot
         return ranges.read(self._channel, seen, table, source, positions, ranges.edges_of(table, source, mark, rows))
 
+    def shared_name(self, table: Table) -> str | None:
+        return f"{self.database} {table.identity}"
+
     def can_export(self, table: Table) -> bool:
         return ranges.has_ranges(self._checked().sources[table])
 

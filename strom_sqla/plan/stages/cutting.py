@@ -154,7 +154,7 @@ class _Cutter:
     def _aggregate(self, node: Aggregate, below: Flow, is_merging: bool = False) -> Stages[Flow]:
         node = replace(node, input=below.plan)
         state = self._sizes.groups(node, self._facts.rows(node))
-        if below.fits(self._room - state):
+        if below.fits(self._room - state) and not (is_merging and below.division):
             return below.whole(node, state)
         if not below.scans:
             below = yield from self._stored(below, _read_by(node))
@@ -162,11 +162,17 @@ class _Cutter:
         grouped = below.grouped_by(node.keys)
         keys = list(filter(can_hash, node.keys))
         steps = in_two_steps(node.calls)
-        if grouped is None and steps and not is_merging and (state <= self._room * _PARTIAL_GROUPS or not keys):
+        is_small = state <= min(self._room * _PARTIAL_GROUPS, self._limits.most_copied) or not keys
+        shrinks = below.must_divide and 2 * self._facts.rows(node) < self._facts.rows(below.plan)
+        if grouped is None and steps and not is_merging and (is_small or shrinks):
             parts, merges, counts = steps
             outputs = tuple(map(column_for, node.keys))
-            partial = replace(below, plan=Aggregate(below.plan, outputs, node.keys, parts), fixed=below.fixed + state)
-            below = yield from self._partial(partial, set(partial.plan.outputs))
+            partial = below.within_pieces(Aggregate(below.plan, outputs, node.keys, parts), 0 if is_small else state)
+            partial, kept = replace(partial, fixed=below.fixed + state * is_small, keys={}), set(partial.plan.outputs)
+            if is_small:
+                below = yield from self._partial(partial, kept)
+            else:
+                below = yield from self._hashed(partial, kept, list(filter(can_hash, outputs)), is_partial=True)
             merged = yield from self._aggregate(Aggregate(below.plan, node.key_outputs, outputs, merges), below, True)
             return replace(merged, plan=projected(merged.plan, node.outputs, counts))
         if grouped is None and (unnested := _without_distinct(node)):
@@ -241,19 +247,23 @@ class _Cutter:
         """For a plan whose pieces together give more rows than it would give whole."""
         return (yield from self._stored(flow, wanted, is_partial=True))
 
-    def _hashed(self, flow: Flow, wanted: Set[Column], values: Sequence[Expression]) -> Stages[Flow]:
+    def _hashed(
+        self, flow: Flow, wanted: Set[Column], values: Sequence[Expression], is_partial: bool = False
+    ) -> Stages[Flow]:
         key = tuple(filter(None, map(underlying_column, values)))
         is_plain = len(key) == len(values)
         if is_plain and (division := flow.keys.get(key)) and division.is_hashed:
             return flow.relying_on(division)
-        flow = yield from self._bucketed(flow, wanted, bucket_of(values), Buckets.HASHED)
+        flow = yield from self._bucketed(flow, wanted, bucket_of(values), Buckets.HASHED, is_partial)
         assert flow.division
         return replace(flow, keys={key: flow.division} if is_plain else {})
 
-    def _bucketed(self, flow: Flow, wanted: Set[Column], value: Expression, buckets: Buckets) -> Stages[Flow]:
+    def _bucketed(
+        self, flow: Flow, wanted: Set[Column], value: Expression, buckets: Buckets, is_partial: bool = False
+    ) -> Stages[Flow]:
         columns, last = _among(flow, wanted), column_for(value)
         flow = replace(flow, plan=extended(flow.plan, {last: value}))
-        table = yield from self._store([flow], (*columns, last), buckets)
+        table = yield from self._store([flow], (*columns, last), buckets, is_partial)
         stored = self._scanned(Scan(table, columns, tuple(range(len(columns)))))
         return stored.relying_on(Division(True, (len(columns),)))
 

@@ -52,7 +52,7 @@ class Template:
             parts += [*(rows if slot == ROWS_SLOT else [spellings[slot]]), piece]
         if all(isinstance(part, str) for part in parts):
             return "".join(map(str, parts)), None
-        is_native = style is ParameterStyle.NATIVE
+        is_native = not style.has_percents
         numbers: dict[object, int] = {}  # PostgreSQL takes two uses of one parameter for the same expression
         values: list[Any] = []
         text = []

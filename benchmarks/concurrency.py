@@ -1,0 +1,109 @@
+"""Many threads on one engine: TPC-H queries a second, and memory over a long run of mixed statements."""
+
+import argparse
+import itertools
+import random
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import psutil
+import sqlalchemy
+
+import strom_sqla
+from benchmarks import databases, tpch
+from benchmarks.measurement import timed
+from strom_sqla.device import DeviceChoice, open_device
+from strom_sqla.router.verification import difference
+
+_SAMPLES = 10
+_READS = [
+    "SELECT k, count(*), sum(v) FROM soak WHERE v > {n} GROUP BY k",
+    "SELECT a.id, b.note FROM soak a JOIN soak b ON b.id = a.v WHERE a.id < {n} % 50 ORDER BY 1 LIMIT 5",
+    "SELECT count(*) FROM soak WHERE note LIKE '%{n}'",
+    "SELECT max(v) + {n} FROM soak WHERE random() < 2",
+    "SELECT {n}",
+]
+_WRITES = ["INSERT INTO soak VALUES ({n}, 1, {n}, 'new')", "DELETE FROM soak WHERE note = 'new'"]
+
+
+def _throughput(
+    plain: sqlalchemy.Engine, engine: sqlalchemy.Engine, texts: list[str], threads: int, rounds: int
+) -> bool:
+    def ask(target: sqlalchemy.Engine, text: str) -> tuple:
+        with target.connect() as connection:
+            answer = timed(connection, text)[1]
+            return answer, target is engine and strom_sqla.last_report(connection).route
+
+    def wrong(text: str, answer: object, route: str) -> bool:
+        return route != "device" or bool(difference(text, expected[text], answer, lambda sql: ask(plain, sql)[0].rows))
+
+    expected, work, rates, failures = {text: ask(plain, text)[0] for text in texts}, texts * rounds, [], 0
+    for count in 1, threads:
+        with ThreadPoolExecutor(count) as pool:
+            list(pool.map(partial(ask, engine), texts * 2))
+            started = time.perf_counter()
+            answers = list(pool.map(partial(ask, engine), work))
+            rates.append(len(work) / (time.perf_counter() - started))
+        failures += sum(wrong(text, *answer) for text, answer in zip(work, answers, strict=True))
+    print(f"Queries a second: {rates[0]:,.1f} on 1 thread, {rates[1]:,.1f} on {threads}: {rates[1] / rates[0]:.2f}×.")
+    print(f"Wrong, or not on the device: {failures} of {2 * len(work):,}.")
+    return not failures
+
+
+def _soak(url: str, statements: int) -> None:
+    """Each tenth has an engine of its own. One statement in 200 is a write, and one in 100 has a new shape."""
+    chance, aliases, memory = random.Random(1), itertools.count(), open_device(DeviceChoice()).memory
+    print(f"{'statements':>10}{'on the device':>15}{'process, MB':>13}{'device, MB':>12}")
+    for sample in range(1, _SAMPLES + 1):
+        engine = sqlalchemy.create_engine(url, strom_mode="always")
+        with engine.connect() as connection:
+            for number in range(statements // _SAMPLES):
+                text = chance.choice(_WRITES if number % 200 == 199 else _READS).format(
+                    n=chance.randrange(1000, 10_000)
+                )
+                text = (
+                    text.replace("FROM soak WHERE", f"FROM soak s{next(aliases)} WHERE") if number % 100 == 7 else text
+                )
+                connection.exec_driver_sql(text, execution_options={"no_parameters": True}).close()
+                connection.commit()
+        on_device, resident = strom_sqla.counters(engine)["device_statements"], psutil.Process().memory_info().rss
+        engine.dispose()
+        print(f"{sample * (statements // _SAMPLES):10,}{on_device:15,}{resident / 1e6:13.1f}{memory.held / 1e6:12.2f}")
+
+
+def _load_soak(engine: sqlalchemy.Engine) -> None:
+    with engine.begin() as connection:
+        rows = "SELECT i AS id, mod(i, 7) AS k, mod(i * 31, 9973) AS v, 'note ' || i AS note FROM range(20000) AS r(i)"
+        connection.exec_driver_sql(f"CREATE TABLE soak AS {rows}")
+
+
+def main(arguments: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.concurrency", description=__doc__)
+    add = parser.add_argument
+    add("--scale", type=float, default=1.0, help="of TPC-H (default: 1)")
+    add("--queries", type=int, nargs="*", default=tpch.NUMBERS, help="none skips this part (default: all)")
+    add("--threads", type=int, default=16)
+    add("--rounds", type=int, default=10, help="of all the queries (default: 10)")
+    add("--statements", type=int, default=100_000, help="in the long run; 0 skips it (default: 100000)")
+    add("--data", type=Path, metavar="FOLDER", help="keep the DuckDB file there, and use it again")
+    options, is_right = parser.parse_args(arguments), True
+    if options.statements:
+        with databases.duckdb_file(_load_soak, "soak", None) as url:
+            _soak(url, options.statements)
+    if options.queries:
+        load = partial(tpch.load, scale=options.scale)
+        with databases.duckdb_file(load, f"tpch-{options.scale:g}", options.data) as url:
+            plain, engine = (
+                sqlalchemy.create_engine(url, pool_size=options.threads, **each)
+                for each in ({}, {"strom_mode": "always"})
+            )
+            texts = [tpch.query(number, 1, options.scale) for number in options.queries]
+            is_right = _throughput(plain, engine, texts, options.threads, options.rounds)
+    return 0 if is_right else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,57 @@
+"""A column on the workers, as the client knows it."""
+
+import uuid
+import weakref
+from collections.abc import Sequence
+from itertools import pairwise
+
+from strom_sqla.cluster.crew import Crew, Member
+from strom_sqla.plan.statistics import ColumnProfile
+from strom_sqla.store.version import StoredColumn, TableVersion
+
+LEAST_SHARED_ROWS = 500_000  # A smaller table is kept whole on every worker.
+
+Edges = tuple[int, ...] | None  # where each worker's rows start, and the last one's end; None for a copy on each
+
+
+class RemoteColumn(StoredColumn):
+    """The workers keep it for as long as this object lives."""
+
+    def __init__(self, crew: Crew, token: str, profile: ColumnProfile, rows: int, edges: Edges) -> None:
+        super().__init__(profile, rows)
+        self.token, self.edges = token, edges
+        self.is_lost = False
+        weakref.finalize(self, release, crew.members, token).atexit = False
+
+    @property
+    def is_held(self) -> bool:
+        return not self.is_lost
+
+
+def new_token() -> str:
+    return uuid.uuid4().hex
+
+
+def release(members: Sequence[Member], token: str) -> None:
+    for member in members:
+        member.released.append(token)
+
+
+def remote(column: StoredColumn) -> RemoteColumn:
+    assert isinstance(column, RemoteColumn)
+    return column
+
+
+def edges_for(crew: Crew, version: TableVersion) -> Edges:
+    """All of a version's columns are cut alike. The first is cut by how much each worker can hold."""
+    for column in version.columns.values():
+        return remote(column).edges
+    rows, rooms = version.profile.rows, [member.greeting.room for member in crew.members]
+    if rows < LEAST_SHARED_ROWS or len(rooms) == 1:
+        return None
+    return tuple(rows * sum(rooms[:count]) // sum(rooms) for count in range(len(rooms) + 1))
+
+
+def shares(crew: Crew, edges: Edges, rows: int) -> list[tuple[Member, range]]:
+    ranges = [range(*pair) for pair in pairwise(edges)] if edges else [range(rows)] * len(crew.members)
+    return list(zip(crew.members, ranges, strict=True))

@@ -1,0 +1,180 @@
+"""Keeps a table's columns on a cluster's workers, where all client processes find them."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from distributed import Lock
+
+from strom_sqla.backends.changes import Change
+from strom_sqla.backends.columns import Unfit
+from strom_sqla.backends.session import Session, Snapshot
+from strom_sqla.cluster import columns, splicing
+from strom_sqla.cluster.columns import Edges, RemoteColumn, edges_for, new_token, release, remote, shares
+from strom_sqla.cluster.crew import ClusterFault, Crew, Request
+from strom_sqla.cluster.worker import Worker
+from strom_sqla.device.transfers import as_bytes
+from strom_sqla.errors import Declined
+from strom_sqla.plan.catalog import Table
+from strom_sqla.plan.statistics import ColumnProfile, TableProfile
+from strom_sqla.store.batches import profile_of
+from strom_sqla.store.chunks import Encoded
+from strom_sqla.store.entries import Entry, clock
+from strom_sqla.store.homes import Place
+from strom_sqla.store.slices import sliced
+from strom_sqla.store.version import StoredColumn, TableVersion
+
+# How long a load waits for another client's, which may bring the same columns. It then goes ahead anyway.
+PATIENCE_SECONDS = 600
+QUICK_PATIENCE_SECONDS = 0.05
+
+
+class Manifest(NamedTuple):
+    """An entry, as other processes can take it."""
+
+    number: str
+    table: Table
+    label: Hashable
+    mark: object
+    drift: int
+    unfit: dict[int, str]
+    rows: int
+    is_spliced: bool
+    columns: dict[int, tuple[str, ColumnProfile, Edges]]
+
+
+class ClusterHome:
+    def __init__(self, crew: Crew) -> None:
+        self._crew = crew
+        self._members = tuple(member.address for member in crew.members)  # A manifest holds only for these.
+        self._columns: weakref.WeakValueDictionary[str, RemoteColumn] = weakref.WeakValueDictionary()
+        self._seen: weakref.WeakKeyDictionary[Entry, str] = weakref.WeakKeyDictionary()  # each one's manifest
+        self._names: dict[Table, str] = {}
+
+    @property
+    def is_retired(self) -> bool:
+        return self._crew.is_retired
+
+    @cached_property
+    def capacity(self) -> int:
+        return sum(member.greeting.capacity for member in self._crew.members)
+
+    def prepare_to_splice(self) -> None:
+        self._crew.to_all(Worker.prepare_to_splice)
+
+    @contextmanager
+    def turn(self, session: Session, tables: Iterable[Table], known: dict[Table, Entry], waits: bool) -> Iterator[None]:
+        names = {table: name for table in tables if (name := session.shared_name(table))}
+        self._names |= names
+        with self._locked(sorted(names.values()), PATIENCE_SECONDS if waits else QUICK_PATIENCE_SECONDS):
+            if names:
+                self._adopt(names, known)
+            yield
+            for table, entry in known.items():
+                if table in names and entry not in self._seen:
+                    self._publish(names[table], entry)
+
+    def keep(self, table: Table, version: TableVersion, encoded: Encoded) -> StoredColumn:
+        rows, parts = version.profile.rows, {part: as_bytes(array) for part, array in encoded.parts.items()}
+        column = self._column(new_token(), encoded.profile, rows, edges_for(self._crew, version))
+        for member, own in shares(self._crew, column.edges, rows):  # one at a time, to spare the client's memory
+            share = Encoded(encoded.profile, sliced(encoded.profile, parts, own.start, own.stop, 0, padded=False))
+            self._crew.call([Request(member, Worker.keep, (column.token, share, len(own)))], in_full=True)
+        return column
+
+    def reads_itself(self, session: Session, snapshot: Snapshot, table: Table, positions: Sequence[int]) -> bool:
+        return session.estimate_rows(table) >= columns.LEAST_SHARED_ROWS and session.can_export(table)
+
+    def read(
+        self, session: Session, snapshot: Snapshot, entry: Entry, positions: Sequence[int]
+    ) -> Mapping[int, StoredColumn | Unfit] | None:
+        crew, table, rows = self._crew, entry.table, entry.version.profile.rows
+        edges, tokens = edges_for(crew, entry.version), {position: new_token() for position in positions}
+        own = shares(crew, edges, rows)
+        made: dict[int, StoredColumn | Unfit] = {}
+        try:
+            with session.export(snapshot, table, entry.mark) as exported:
+                if exported is None:
+                    return None
+                reads = [Request(member, Worker.read, (tokens, table, exported(positions, its))) for member, its in own]
+                found = crew.call(reads, in_full=True, pause=session.pause)[: None if edges else 1]
+            merged = {at: profile_of(session, table, at, [each[at] for each in found], rows) for at in positions}
+            profiles = {tokens[at]: each for at, each in merged.items() if isinstance(each, ColumnProfile)}
+            crew.call([Request(member, Worker.settle, (profiles, len(its))) for member, its in own], in_full=True)
+            for at, each in merged.items():
+                made[at] = each if isinstance(each, Unfit) else self._column(tokens.pop(at), each, rows, edges)
+            return made
+        except ClusterFault:
+            raise
+        except Declined:  # A worker cannot reach the source, or the shares have no common form.
+            return None
+        finally:
+            for token in tokens.values():
+                release(crew.members, token)
+
+    def spliced(self, table: Table, version: TableVersion, change: Change) -> Mapping[int, StoredColumn]:
+        made = splicing.spliced(self._crew, table, version, change)
+        self._columns.update({column.token: column for column in made.values()})
+        return made
+
+    def places(self, column: StoredColumn) -> Iterator[Place]:
+        for member, rows in shares(self._crew, remote(column).edges, column.rows) if column.is_held else ():
+            if not self.is_retired:
+                yield Place(member.name, len(rows), TableProfile(len(rows), {0: column.profile}).nbytes([0]))
+
+    def forget(self, tables: Iterable[Table]) -> None:
+        if not self.is_retired:
+            with suppress(ClusterFault):
+                self._crew.to_all(Worker.withdraw, [self._names[table] for table in tables if table in self._names])
+
+    def _column(self, token: str, profile: ColumnProfile, rows: int, edges: Edges) -> RemoteColumn:
+        return self._columns.get(token) or self._columns.setdefault(
+            token, RemoteColumn(self._crew, token, profile, rows, edges)
+        )
+
+    @contextmanager
+    def _locked(self, names: Sequence[str], patience: float) -> Iterator[None]:
+        client, held = self._crew.client, []
+        try:
+            for name in names:
+                lock: Any = Lock(f"strom_sqla {name}", scheduler_rpc=client.scheduler, loop=client.loop)
+                try:
+                    held += [lock] if lock.acquire(timeout=patience) else []
+                except (OSError, RuntimeError):
+                    self._crew.is_retired = True
+                    raise ClusterFault("The cluster's scheduler does not answer.") from None
+            yield
+        finally:
+            for lock in held:
+                with suppress(OSError, RuntimeError):
+                    lock.release()
+
+    def _adopt(self, names: Mapping[Table, str], known: dict[Table, Entry]) -> None:
+        asking = Request(self._crew.members[0], Worker.published, (list(names.values()),))
+        [manifests] = self._crew.call([asking], names_arrays=True)
+        for table, (members, manifest) in ((t, found) for t, found in zip(names, manifests, strict=True) if found):
+            is_known = table in known and self._seen.get(known[table]) == manifest.number
+            if members == self._members and manifest.table == table and not is_known:
+                made = {at: self._column(token, p, manifest.rows, e) for at, (token, p, e) in manifest.columns.items()}
+                gone = {
+                    token for each in self._crew.to_all(Worker.hold, [c.token for c in made.values()]) for token in each
+                }
+                kept = {at: column for at, column in made.items() if column.token not in gone}
+                version = TableVersion(next(clock), manifest.rows, kept, manifest.is_spliced)
+                known[table] = Entry(table, version, manifest.label, manifest.mark, manifest.drift, manifest.unfit)
+                self._seen[known[table]] = manifest.number
+
+    def _publish(self, name: str, entry: Entry) -> None:
+        version, self._seen[entry] = entry.version, new_token()
+        held = {at: (remote(c).token, c.profile, remote(c).edges) for at, c in version.columns.items() if c.is_held}
+        facts = entry.table, entry.label, entry.mark, entry.drift, entry.unfit, version.profile.rows, version.is_spliced
+        manifest, tokens = Manifest(self._seen[entry], *facts, held), [token for token, _, _ in held.values()]
+        requests = [
+            Request(member, Worker.publish, (name, None if number else (self._members, manifest), tokens))
+            for number, member in enumerate(self._crew.members)
+        ]
+        self._crew.call(requests, names_arrays=True)

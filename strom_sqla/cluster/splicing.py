@@ -1,0 +1,112 @@
+"""Has each worker apply its part of a change to its share of a table."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import accumulate
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from strom_sqla.backends.changes import Change, Edits
+from strom_sqla.backends.columns import SourceColumn, Unfit
+from strom_sqla.cluster.columns import RemoteColumn, edges_for, new_token, release, remote, shares
+from strom_sqla.cluster.crew import Crew, Request
+from strom_sqla.cluster.worker import Lost, Worker
+from strom_sqla.plan.catalog import Table
+from strom_sqla.plan.statistics import ColumnProfile, Dictionary
+from strom_sqla.store import TableVersion, strings
+from strom_sqla.store.merging import is_stored_alike, merged_profile
+
+
+def spliced(crew: Crew, table: Table, version: TableVersion, change: Change) -> dict[int, RemoteColumn]:
+    edges, total = edges_for(crew, version), version.profile.rows
+    added, dictionaries = _portable(version, change)
+    own = shares(crew, edges, total)
+    changes = [_within(change.edits, added, rows, rows.stop == total) for _, rows in own]
+    counts = [
+        len(rows) + int(c.edits.added.sum() - c.edits.dropped.sum()) for (_, rows), c in zip(own, changes, strict=True)
+    ]
+    if not added or not all(counts) or not all(rows for _, rows in own):
+        return {}
+    names = {at: (remote(version.columns[at]).token, version.profile.columns[at], new_token()) for at in added}
+    made: dict[int, RemoteColumn] = {}
+    try:
+        requests = [
+            Request(m, Worker.splice, (table, len(rows), names, c)) for (m, rows), c in zip(own, changes, strict=True)
+        ]
+        found = crew.call(requests)
+        rows = sum(counts) if edges else counts[0]
+        unlike: dict[str, ColumnProfile] = {}
+        for at, (_, before, token) in names.items():
+            if all(at in each for each in found):
+                pieces = [each[at] for each in found]
+                profile = _joined(before, pieces, changes, dictionaries.get(at), rows) if edges else pieces[0]
+                made[at] = RemoteColumn(crew, token, profile, rows, edges and (0, *accumulate(counts)))
+                unlike |= {} if all(is_stored_alike(piece, profile) for piece in pieces) else {token: profile}
+        if unlike:
+            crew.call([Request(m, Worker.settle, (unlike, n)) for m, n in zip(crew.members, counts, strict=True)])
+        return made
+    except Lost:
+        return {}
+    finally:
+        for at in names.keys() - made.keys():
+            release(crew.members, names[at][2])
+
+
+def _portable(version: TableVersion, change: Change) -> tuple[dict[int, SourceColumn | None], dict[int, Dictionary]]:
+    """The added values, and each column's next dictionary. Only the client can ask the database for their order."""
+    added: dict[int, SourceColumn | None] = {}
+    dictionaries = {}
+    for at, values in change.columns.items():
+        if at not in version.columns or isinstance(values, Unfit) or not version.columns[at].is_held:
+            continue
+        if values and (dictionary := version.profile.columns[at].dictionary):
+            texts = pc.unique(values.values.cast(pa.large_binary())).drop_null().to_pylist()
+            if (extended := strings.extended(dictionary, texts, values.collate)) is None:
+                continue
+            dictionaries[at] = extended
+        added[at] = values and replace(
+            values, collate=partial(_in_order, dictionaries[at]) if at in dictionaries else None
+        )
+    return added, dictionaries
+
+
+def _in_order(dictionary: Dictionary, values: Sequence[bytes]) -> list[bytes]:
+    return sorted(values, key=dictionary.codes.__getitem__)
+
+
+def _within(edits: Edits, added: Mapping[int, SourceColumn | None], rows: range, is_last: bool) -> Change:
+    starts, stops = np.clip(edits.at, rows.start, rows.stop), np.clip(edits.at + edits.dropped, rows.start, rows.stop)
+    is_own = (edits.at >= rows.start) & (edits.at < rows.stop + is_last)
+    counts = edits.added * is_own
+    kept = (stops > starts) | (counts > 0)
+    first, count = int(edits.added[edits.at < rows.start].sum()), int(counts.sum())
+    columns = {at: _rows_of(values, first, count) if values and count else None for at, values in added.items()}
+    return Change(Edits(starts[kept] - rows.start, (stops - starts)[kept], counts[kept]), columns)
+
+
+def _rows_of(column: SourceColumn, first: int, count: int) -> SourceColumn:
+    places = np.arange(first, first + count)  # A slice would be pickled with all that it is cut from.
+    scales = None if column.scales is None else column.scales.take(places)
+    return replace(column, values=column.values.take(places), scales=scales)
+
+
+def _joined(
+    before: ColumnProfile,
+    pieces: Sequence[ColumnProfile],
+    changes: Sequence[Change],
+    dictionary: Dictionary | None,
+    rows: int,
+) -> ColumnProfile:
+    """Each worker has judged its new rows against the whole column's old ones, but not against another's new ones."""
+    grown = [bool(change.edits.added.sum()) for change in changes]
+    dictionary = dictionary or before.dictionary
+    return replace(
+        merged_profile(pieces, rows, partial(_in_order, dictionary) if dictionary else None),
+        nulls=min(max(piece.nulls for piece in pieces), rows),
+        distinct=min(len(dictionary.values) if dictionary else before.distinct, rows),
+        unique=all(piece.unique for piece in pieces) and sum(grown) <= 1,
+        ascending=all(piece.ascending for piece in pieces) and not any(grown[:-1]),
+    )

@@ -1,0 +1,252 @@
+"""What runs on a worker: one `Worker` for each client, over columns that all of the process's clients share."""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+from collections.abc import Hashable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple, NoReturn
+from weakref import WeakValueDictionary
+
+from strom_sqla.backends.changes import Change
+from strom_sqla.backends.columns import Unfit
+from strom_sqla.backends.session import RemoteRead
+from strom_sqla.cluster import wire
+from strom_sqla.device import DeviceChoice, NoDeviceError, ProgramInfo, device_info, open_devices
+from strom_sqla.errors import Declined, Passing
+from strom_sqla.execution import Devices, Execution, Result, Runnable
+from strom_sqla.options import Options, read_options
+from strom_sqla.plan.catalog import Table
+from strom_sqla.plan.expressions import Call
+from strom_sqla.plan.facts import Facts
+from strom_sqla.plan.nodes import Node
+from strom_sqla.plan.statistics import ColumnProfile, Domain, Statistics
+from strom_sqla.plan.types import Datum
+from strom_sqla.recent import Recent
+from strom_sqla.store import TableVersion, placement
+from strom_sqla.store.chunks import Encoded
+from strom_sqla.store.encoding import encode
+from strom_sqla.store.merging import conformed, is_stored_alike
+from strom_sqla.store.slices import sliced
+from strom_sqla.store.version import StoredColumn
+
+_THREADS = 16
+_KEPT_PLANS = 512
+_OWN_OPTIONS = ("platform", "devices", "device_types", "memory_limit", "host_memory_limit", "cache_dir")
+
+_threads = ThreadPoolExecutor(_THREADS, "strom-worker")  # An actor's own thread would serve one client at a time.
+_columns: WeakValueDictionary[str, StoredColumn] = WeakValueDictionary()  # by token
+_published: dict[Hashable, tuple[object, list[StoredColumn]]] = {}
+_call = threading.local()
+
+
+class Lost(Exception):
+    """The worker no longer has the columns with these tokens."""
+
+
+class UnknownPlan(Exception):
+    """The plan must be sent along."""
+
+
+class NeedsAnswers(Exception):
+    """The worker lacks the lookup table for a call and a domain."""
+
+
+class Greeting(NamedTuple):
+    device: str
+    devices: int  # of its kind on the worker's machine, or 0 if it is a CPU
+    room: int
+    capacity: int
+    bytes_per_second: float
+
+
+class Shipped(NamedTuple):
+    """Some rows of a table: each column's token, or else the column itself."""
+
+    rows: int
+    columns: Mapping[int, str | Encoded]
+
+
+class PlanSpec(NamedTuple):
+    plan: Node
+    statistics: Statistics
+    values: Sequence[Datum]
+    intervals_compare_by_length: bool
+    optimize_kernels: bool
+
+
+Answers = Mapping[tuple[Call, Domain], Shipped]
+
+
+class Worker:
+    """A Dask actor. Dask drops it, and with it all that only its client used, when that client goes."""
+
+    def __init__(self) -> None:
+        self._choice = DeviceChoice()
+        self._opened: Devices | None = None
+        self._held: dict[str, StoredColumn] = {}
+        self._read: dict[str, tuple[Encoded, int]] = {}  # until they are settled
+        self._plans: Recent[Runnable] = Recent(_KEPT_PLANS)
+        self._cancellations: dict[int, threading.Event] = {}
+
+    async def call(self, number: int, message: bytes, released: Sequence[str]) -> bytes:
+        for token in released:
+            self._held.pop(token, None)
+            self._read.pop(token, None)
+        self._cancellations[number] = cancelled = threading.Event()
+        try:
+            return await asyncio.get_running_loop().run_in_executor(_threads, self._serve, message, cancelled)
+        finally:
+            del self._cancellations[number]
+
+    async def cancel(self, number: int) -> None:
+        if number in self._cancellations:
+            self._cancellations[number].set()
+
+    def _serve(self, message: bytes, cancelled: threading.Event) -> bytes:
+        _call.cancelled, in_full, names_arrays = cancelled, False, False
+        try:
+            method, arguments, in_full, names_arrays = wire.loads(message)
+            return wire.dumps((method(self, *arguments), None), in_full, names_arrays)
+        except Exception as error:  # for the client to raise
+            return wire.dumps((None, error), in_full, names_arrays)
+
+    @property
+    def _devices(self) -> Devices:
+        if self._opened is None or self._opened.is_retired:
+            try:
+                self._opened = Devices(tuple(open_devices(self._choice)))
+            except NoDeviceError as error:
+                raise Passing(str(error)) from None
+        return self._opened
+
+    def greet(self, wishes: Options, number: int | None) -> Greeting:
+        """The worker's own environment overrides the client's wishes. In a local cluster `number` picks its device."""
+        own = read_options({}, {})
+        options = replace(wishes, **{name: value for name in _OWN_OPTIONS if (value := getattr(own, name)) is not None})
+        self._choice = choice = DeviceChoice.of(options)
+        if options.host_memory_limit is not None:
+            placement.host.limit.restrict(self, options.host_memory_limit)
+        peers = []
+        if number is not None:
+            fitting = [info for info in device_info(choice, probes=False) if info.usable and info.fits(choice)]
+            peers = [
+                info for info in fitting if info.type != "cpu" and info.platform_index == fitting[0].platform_index
+            ]
+            if peers:
+                own_device = peers[number % len(peers)]
+                self._choice = replace(choice, platform=own_device.platform_index, devices=(own_device.index,))
+        devices = self._devices
+        return Greeting(devices.name, len(peers), devices.room, devices.home.capacity, devices.bytes_per_second())
+
+    def programs(self) -> list[ProgramInfo]:
+        return self._devices.programs()
+
+    def prepare_to_splice(self) -> None:
+        self._devices.home.prepare_to_splice()
+
+    def hold(self, tokens: Sequence[str]) -> list[str]:
+        """Gives those that it does not have."""
+        found = {token: column for token in tokens if (column := _columns.get(token))}
+        self._held |= found
+        return [token for token in tokens if token not in found]
+
+    def keep(self, token: str, encoded: Encoded, rows: int) -> None:
+        with self._devices.devices[0].guard():
+            self._register(token, placement.keep(encoded, rows, self._devices.devices[0]))
+
+    def read(self, tokens: Mapping[int, str], table: Table, read: RemoteRead) -> dict[int, ColumnProfile | Unfit]:
+        """Loads its share. `settle` follows, once the profiles of all shares are known."""
+        profiles: dict[int, ColumnProfile | Unfit] = {}
+        with read() as columns:
+            for at, source in columns.items():
+                encoded = source if isinstance(source, Unfit) else encode(source, table.column(at).type)
+                profiles[at] = encoded if isinstance(encoded, Unfit) else encoded.profile
+                if not isinstance(source, Unfit) and not isinstance(encoded, Unfit):
+                    self._read[tokens[at]] = encoded, len(source.values)
+        return profiles
+
+    def settle(self, profiles: Mapping[str, ColumnProfile], rows: int) -> None:
+        """Stores these columns in the form that all workers have agreed on."""
+        for token, profile in profiles.items():
+            if token in self._read:
+                encoded, found = self._read.pop(token)
+                if found != rows:
+                    raise Declined("A table changed while it was being read.")
+            elif is_stored_alike((column := self._column(token)).profile, profile):
+                continue
+            else:
+                encoded = Encoded(column.profile, sliced(column.profile, placement.on_host(column), 0, rows, padding=0))
+            self.keep(token, conformed(encoded, rows, profile), rows)
+
+    def splice(
+        self, table: Table, rows: int, columns: Mapping[int, tuple[str, ColumnProfile, str]], change: Change
+    ) -> dict[int, ColumnProfile]:
+        """Each column comes with its token, the whole column's profile, and the token for its next version."""
+        old = {at: self._column(token) for at, (token, _, _) in columns.items()}
+        profiles = {at: profile for at, (_, profile, _) in columns.items()}
+        with self._devices.devices[0].guard():
+            version = TableVersion(0, rows, old, profiles=profiles)
+            new = self._devices.home.spliced(table, version, change) if change.edits.size else old
+        for at, column in new.items():
+            self._register(columns[at][2], column)
+        return {at: column.profile if change.edits.size else profiles[at] for at, column in new.items()}
+
+    def publish(self, name: Hashable, manifest: object, tokens: Sequence[str]) -> None:
+        """Keeps the columns for other clients, even after this one has gone."""
+        _published[name] = manifest, [column for token in tokens if (column := _columns.get(token))]
+
+    def withdraw(self, names: Sequence[Hashable]) -> None:
+        for name in names:
+            _published.pop(name, None)
+
+    def published(self, names: Sequence[Hashable]) -> list[Any]:
+        return [_published[name][0] if name in _published else None for name in names]
+
+    def run(
+        self, token: str, spec: PlanSpec | None, tables: Mapping[Table, Shipped], answers: Answers, execution: Execution
+    ) -> tuple[Result, Sequence[str]]:
+        """Also gives the kernels' sources, the first time."""
+        devices, fetch_answers = self._devices, partial(self._answers, answers)
+        key = token, devices, devices.room
+        if (runnable := self._plans.get(key)) is None:
+            if spec is None:
+                raise UnknownPlan
+            facts = Facts(spec.statistics, spec.values, spec.intervals_compare_by_length)
+            runnable = self._plans.put(key, devices.prepare(spec.plan, facts, spec.optimize_kernels, fetch_answers))
+        versions = {table: self._version(shipped) for table, shipped in tables.items()}
+        execution = execution._replace(pause=partial(_pause, _call.cancelled), fetch_answers=fetch_answers)
+        return runnable.run(versions, execution._replace(source_of=_short_of_memory)), runnable.sources if spec else ()
+
+    def _answers(self, answers: Answers, call: Call, domain: Domain) -> TableVersion:
+        if (call, domain) not in answers:
+            raise NeedsAnswers(call, domain)
+        return self._version(answers[call, domain])
+
+    def _version(self, shipped: Shipped) -> TableVersion:
+        columns = {
+            at: self._column(each) if isinstance(each, str) else placement.keep(each, shipped.rows, None, False)
+            for at, each in shipped.columns.items()
+        }
+        return TableVersion(0, shipped.rows, columns)
+
+    def _column(self, token: str) -> StoredColumn:
+        column = self._held.get(token)
+        if column is None or not column.is_held:
+            raise Lost(token)
+        return column
+
+    def _register(self, token: str, column: StoredColumn) -> None:
+        self._held[token] = _columns[token] = column
+
+
+def _pause(cancelled: threading.Event, seconds: float) -> None:
+    if cancelled.wait(seconds):
+        raise Passing("The client has stopped waiting.")
+
+
+def _short_of_memory(*_: object) -> NoReturn:
+    raise Passing("Host memory is short on a worker.")

@@ -1,0 +1,37 @@
+"""A wrapped connection passes the public conformance test of PEP 249, `dbapi20`."""
+
+import unittest
+from types import SimpleNamespace
+
+import dbapi20
+import duckdb
+import psycopg
+import psycopg2
+import pytest
+
+import strom_sqla
+
+# The suite leaves the first two for each driver to write, and PEP 249 does not ask for the third.
+NOT_CONFORMANCE = {"test_nextset", "test_setoutputsize", "test_non_idempotent_close"}
+OF_THE_MODULE = set()
+NAMES = sorted(set(unittest.TestLoader().getTestCaseNames(dbapi20.DatabaseAPI20Test)) - NOT_CONFORMANCE - OF_THE_MODULE)
+
+
+@pytest.mark.parametrize("module", [duckdb, psycopg, psycopg2], ids=lambda module: module.__name__)
+def test_conformance(module, postgres_server, tmp_path):
+    place = (
+        str(tmp_path / "booze.duckdb") if module is duckdb else postgres_server.dsn(postgres_server.create_database())
+    )
+    opened = []
+
+    def connect():
+        opened.append(strom_sqla.dbapi.wrap(module.connect(place), strom_mode="always"))
+        return opened[-1]
+
+    class Suite(dbapi20.DatabaseAPI20Test):
+        driver = SimpleNamespace(**{**vars(module), "connect": connect})
+
+    outcome = unittest.TestSuite(map(Suite, NAMES)).run(unittest.TestResult())
+    assert outcome.wasSuccessful(), "\n".join(f"{test}\n{text}" for test, text in outcome.errors + outcome.failures)
+    assert outcome.testsRun > 20
+    assert sum(report.route == "device" for each in opened for report in strom_sqla.reports(each)) > 10

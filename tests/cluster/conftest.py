@@ -1,0 +1,32 @@
+"""Real clusters: a scheduler in the test's process, and workers in processes of their own, all on loopback."""
+
+from contextlib import contextmanager
+
+import pytest
+from distributed import LocalCluster
+
+from strom_sqla.cluster import columns, connections, plans
+
+
+@contextmanager
+def started(workers, **options):
+    quiet = {"dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}, "memory_limit": 0}
+    with LocalCluster(n_workers=workers, threads_per_worker=1, host="127.0.0.1", **quiet, **options) as cluster:
+        try:
+            yield cluster
+        finally:
+            for key in [key for key in connections._connections if key[0] == cluster.scheduler_address]:
+                if client := connections._connections.pop(key).client:
+                    client.close()
+
+
+@pytest.fixture(scope="session")
+def cluster(program_cache):
+    with started(3) as cluster:
+        yield cluster
+
+
+@pytest.fixture(autouse=True)
+def small_tables_are_shared(monkeypatch):
+    monkeypatch.setattr(columns, "LEAST_SHARED_ROWS", 5000)
+    monkeypatch.setattr(plans, "MOST_BROADCAST_BYTES", 100_000)

@@ -1,0 +1,47 @@
+"""Statements give the database's answers on a cluster."""
+
+import pytest
+
+from benchmarks import tpch
+from strom_sqla import last_report
+from strom_sqla.cluster import columns
+from tests.database import assert_declined, assert_same, compare
+from tests.execution.conftest import TABLES
+from tests.execution.test_stages import QUERIES, create_lines
+from tests.test_tpch import SCALE
+
+
+@pytest.fixture(scope="module", params=tpch.DATABASES)
+def loaded(request, make_database, cluster):
+    with make_database(request.param, strom_cluster=cluster.scheduler_address) as database:
+        tpch.load(database.plain, SCALE)
+        yield database
+
+
+@pytest.fixture(scope="module")
+def tables(make_database, cluster):
+    with make_database("postgresql", strom_cluster=cluster.scheduler_address) as database:
+        database.run(*TABLES)
+        yield create_lines(database)
+
+
+@pytest.mark.parametrize("number", tpch.NUMBERS)
+def test_tpch(loaded, number):
+    assert_same(loaded, sql := tpch.query(number, 4, SCALE))
+    if "lineitem" in sql:
+        assert len(last_report(loaded.engine).parts) == 3
+
+
+@pytest.mark.parametrize("name", ["no keys", "many groups", "quotients", "text keys", "sort", "window", "union"])
+def test_operators(tables, name, monkeypatch):
+    monkeypatch.setattr(columns, "LEAST_SHARED_ROWS", 1000)
+    assert_same(tables, QUERIES[name][0])
+    assert len(last_report(tables.engine).parts) == 3
+
+
+def test_the_database_still_has_its_say(tables):
+    assert_same(tables, "SELECT count(*) FROM lines WHERE to_char(n, '999') = '   4'")
+    assert_same(tables, "SELECT max(CAST(fact * 11 AS SMALLINT)) FROM lines")
+    assert_declined(tables, "SELECT n FROM lines WHERE random() > 2", "random")
+    _, report = compare(tables, "SELECT array_agg(n ORDER BY n) FROM (SELECT n, count(*) FROM lines GROUP BY n) s")
+    assert report.route == "split"

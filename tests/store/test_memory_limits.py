@@ -1,0 +1,123 @@
+"""Tables that are larger than the device, or than host memory too."""
+
+import gc
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import pytest
+from sqlalchemy import text
+
+import strom_sqla
+from strom_sqla import cache_info, last_report
+from strom_sqla.device import DeviceChoice, open_device
+from strom_sqla.store import placement
+from strom_sqla.store.homes import HOST
+from tests.database import assert_declined, assert_same
+
+EVENTS = """CREATE TABLE events AS SELECT CAST(i AS INTEGER) AS id, CAST(i * 7919 % 100003 AS BIGINT) * 100000 AS wide,
+    CASE WHEN i > 150000 AND i % 9 = 0 THEN NULL ELSE CAST(i % 1000 + i * 0.01 AS DECIMAL(12, 2)) END AS price,
+    'kind ' || (i % 5 + CASE WHEN i > 100000 THEN 3 ELSE 0 END) AS kind, 'note ' || i AS note
+    FROM generate_series(1, 200000) AS s(i)"""
+TOTALS = "SELECT kind, count(price), sum(price), max(wide), max(note) FROM events GROUP BY kind"
+TOTALS_IN_BYTES = TOTALS.replace("max(note)", "max(length(note))")
+PAIRS = "SELECT count(*), sum(a.price) FROM events a JOIN events b ON a.wide = b.wide WHERE a.id < b.id"
+
+
+@pytest.fixture
+def device():
+    """With nothing on it."""
+    gc.collect()
+    device = open_device(DeviceChoice())
+    placement.make_room(device, device.memory.limit)
+    device.memory.trim()
+    device.memory.peak = 0
+    return device
+
+
+def working_room(device):
+    """For the places at which a GPU's work-items resume."""
+    return device.traits.compute_units * 8 * 256 * 8 * 4 * (device.traits.schedule.value == "gpu")
+
+
+def test_columns_stream_through_a_device_that_is_too_small(database, device):
+    database.run(EVENTS)
+    limit = 2_000_000 + working_room(device)
+    with database.accelerated(strom_memory_limit=limit).connect() as connection:
+        for sql in TOTALS_IN_BYTES, PAIRS, "SELECT wide, id FROM events ORDER BY wide, id":
+            assert_same(connection, sql)
+            assert last_report(connection).parts[0].pieces > 2
+        assert HOST in {column.device for column in cache_info(connection)}
+        connection.rollback()
+        database.run("INSERT INTO events VALUES (0, 1, 2, 'kind 9', 'x')")
+        assert_same(connection, TOTALS_IN_BYTES)
+    assert 0 < device.memory.peak <= limit
+
+
+def test_what_fits_nowhere_is_read_from_the_database_in_batches(database, device):
+    database.run(EVENTS, "DELETE FROM events WHERE id % 1000 = 7", "ANALYZE events")
+    engine = database.accelerated(strom_memory_limit=1_500_000 + working_room(device), strom_host_memory_limit="1MB")
+    with engine.connect() as connection:
+        if database.backend == "postgresql":  # Other tests commit on the same server.
+            connection.execution_options(isolation_level="REPEATABLE READ")
+        for _ in range(2):
+            assert_same(connection, TOTALS_IN_BYTES)
+        assert last_report(connection).parts[0].pieces > 10
+        assert "note" not in {column.column for column in cache_info(connection)}
+        assert placement.host.used <= 1_000_000
+        assert_declined(connection, "SELECT id, note FROM events", "Host memory is short")
+
+
+def test_a_column_may_be_larger_than_the_largest_allocation(duckdb_database, device, monkeypatch):
+    duckdb_database.run(EVENTS)
+    largest = 1_000_000 + working_room(device)
+    monkeypatch.setattr(device, "traits", replace(device.traits, max_allocation=largest))
+    monkeypatch.setattr(device.memory, "_max_allocation", largest)
+    assert_same(duckdb_database, "SELECT sum(wide), max(note) FROM events")
+    assert max(column.nbytes for column in cache_info(duckdb_database.engine)) > 1_500_000
+    assert last_report(duckdb_database.engine).parts
+
+
+def test_threads_share_a_small_device(duckdb_database, device):
+    duckdb_database.run(EVENTS)
+    limit = 12_000_000 + working_room(device)
+    engine = duckdb_database.accelerated(strom_memory_limit=limit, pool_size=16)
+
+    def work(number):
+        with engine.connect() as connection:
+            for sql in [TOTALS, PAIRS, f"SELECT sum(wide) FROM events WHERE id > {1000 + number}"][number % 2 :]:
+                assert_same(connection, sql)
+
+    with ThreadPoolExecutor(16) as threads:
+        list(threads.map(work, range(16)))
+    assert device.memory.peak <= limit
+
+
+def test_engines_that_come_and_go_leave_nothing(duckdb_database, device):
+    duckdb_database.run(EVENTS)
+    before = device.memory.used, placement.host.used, device.memory.limit
+    for limit in ("3MB", "30MB", None) * 2:
+        engine = duckdb_database.accelerated(strom_memory_limit=limit)
+        with engine.connect() as connection:
+            assert_same(connection, "SELECT max(wide), sum(price), max(note) FROM events")
+        engine.dispose()
+    strom_sqla.clear_cache(engine)
+    assert (device.memory.used, placement.host.used, device.memory.limit) == before
+
+
+def test_a_large_result_becomes_python_objects_as_it_is_fetched(database):
+    def peak_of(fetch):
+        with database.engine.connect() as connection:
+            tracemalloc.start()
+            try:
+                count = fetch(
+                    connection.execution_options(yield_per=1000).execute(text("SELECT id, price FROM events"))
+                )
+                assert (count, last_report(connection).route) == (200_000, "device")
+                return tracemalloc.get_traced_memory()[1]
+            finally:
+                tracemalloc.stop()
+
+    database.run(EVENTS)
+    assert_same(database, "SELECT id, price FROM events")
+    assert 4 * peak_of(lambda result: sum(map(len, result.partitions()))) < peak_of(lambda result: len(result.all()))
