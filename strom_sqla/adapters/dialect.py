@@ -12,7 +12,7 @@ from sqlalchemy.engine.default import DefaultDialect
 from strom_sqla.adapters.cursor import ResultCursor, TimedCursor
 from strom_sqla.adapters.drivers import DriverLink, link_class
 from strom_sqla.adapters.events import Listeners
-from strom_sqla.adapters.raw import RoutingEngine
+from strom_sqla.adapters.raw import raw_connection
 from strom_sqla.adapters.wrapping import MANY_SETS
 from strom_sqla.options import PREFIX, Mode, check_execution_options, is_option, read_option, read_options
 from strom_sqla.router.dispatch import Dispatcher
@@ -57,8 +57,8 @@ class AcceleratedDialect(DefaultDialect):
     def engine_created(cls, engine: Engine) -> None:
         super().engine_created(engine)
         dispatcher = cast(AcceleratedDialect, engine.dialect).dispatcher
-        if type(engine) is Engine and not cls.is_async:
-            engine.__class__ = RoutingEngine
+        if not cls.is_async:
+            engine.raw_connection = partial(raw_connection, engine)  # type: ignore[method-assign]
         had_events = engine._has_events
         event.listen(engine, "engine_disposed", lambda _: dispatcher.dispose())
         engine._has_events = had_events  # The flag slows every statement, and this event does not need it.

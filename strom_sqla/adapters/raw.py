@@ -9,15 +9,15 @@ from sqlalchemy.engine import Engine
 from strom_sqla.adapters.wrapping import MANY_SETS, Cursor, PostgresConnection, Routing, Wrapper
 
 
-class RoutingEngine(Engine):
-    def raw_connection(self) -> Any:
-        pooled = super().raw_connection()
-        dialect: Any = self.dialect
-        # Each of SQLAlchemy's connections starts here too, and the dialect routes its statements.
-        if sys._getframe(1).f_globals.get("__name__") == Engine.__module__:
-            return pooled
-        kind = _RawDuckDBConnection if dialect.name == "duckdb" else _RawPostgresConnection
-        return kind(pooled, dialect.link_of(pooled), Routing(dialect.dispatcher))
+def raw_connection(engine: Engine) -> Any:
+    """Replaces the method on one engine. A subclass would not do, since libraries such as polars go by its class."""
+    pooled = Engine.raw_connection(engine)
+    dialect: Any = engine.dialect
+    # Each of SQLAlchemy's connections starts here too, and the dialect routes its statements.
+    if sys._getframe(1).f_globals.get("__name__") == Engine.__module__:
+        return pooled
+    kind = _RawDuckDBConnection if dialect.name == "duckdb" else _RawPostgresConnection
+    return kind(pooled, dialect.link_of(pooled), Routing(dialect.dispatcher))
 
 
 class _RawPostgresConnection(PostgresConnection):

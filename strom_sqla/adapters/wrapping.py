@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any, Self
 
 from strom_sqla.adapters.cursor import TimedCursor
-from strom_sqla.adapters.drivers import BareDuckDBLink, DriverLink, link_class
+from strom_sqla.adapters.drivers import DriverLink, link_class
 from strom_sqla.options import Mode, read_option, read_options
 from strom_sqla.recent import Recent
 from strom_sqla.router.dispatch import Dispatcher
@@ -36,6 +36,8 @@ def wrapped(connection: Any, options: Mapping[str, object]) -> Any:
         driver = "psycopg" if "psycopg.Connection" in kinds else "psycopg2"
         return PostgresConnection(connection, link_class(driver, False)(connection, connection.Error), routing)
     if "_duckdb.DuckDBPyConnection" in kinds:
+        from strom_sqla.adapters.wrapped_duckdb import DuckDBConnection
+
         return DuckDBConnection(connection, routing)
     raise TypeError(f"wrap takes a blocking DuckDB, psycopg or psycopg2 connection, not {type(connection).__name__}.")
 
@@ -145,35 +147,6 @@ class Cursor(Wrapper):
         self._run()
         if position:
             self._native.fetchmany(position)
-
-
-class DuckDBConnection(Cursor):
-    """As in DuckDB's own driver, a connection is its own cursor, and `cursor` makes another connection."""
-
-    def __init__(self, native: Any, routing: Routing, is_cursor: bool = False) -> None:
-        link = BareDuckDBLink(native)
-        super().__init__(link.watched, link, routing)
-        self._is_cursor, self._is_closed = is_cursor, False
-
-    def cursor(self) -> DuckDBConnection:
-        return DuckDBConnection(self._native.cursor(), self._routing, is_cursor=True)
-
-    duplicate = cursor
-
-    def execute(self, query: Any, parameters: Any = None) -> Self:
-        run = partial(self._native.execute, query, parameters)
-        run() if self._is_closed else self._route(query, parameters, None, run)
-        return self
-
-    def executemany(self, query: Any, parameters: Any = None) -> Self:
-        self._route(query, None, MANY_SETS, partial(self._native.executemany, query, parameters))
-        return self
-
-    def close(self) -> None:
-        self._is_closed = True
-        if not self._is_cursor:
-            self._routing.dispatcher.dispose()
-        super().close()
 
 
 class PostgresCursor(Cursor):

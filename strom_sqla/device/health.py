@@ -1,5 +1,6 @@
 """Rests a device that keeps failing, so that statements stop paying for their tries."""
 
+import math
 from time import monotonic
 
 FAILURES_IN_A_ROW = 3
@@ -14,7 +15,7 @@ class Health:
         self.rests = 0
         self._failures = 0
         self._rest_seconds = 0.0  # of the last rest, unless a run has succeeded since
-        self._rests_until = 0.0
+        self._rests_until = -math.inf
 
     @property
     def reason(self) -> str | None:

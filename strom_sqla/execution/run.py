@@ -41,6 +41,7 @@ _Ready: TypeAlias = tuple[int, Kernel, int, int, list[Buffer]]  # a launch's num
 
 _GROWTH = 4
 _READ_AHEAD = 64 * 1024  # bytes of a result that are read with the status words, before its size is known
+_UNCOUNTED = 1024  # bytes of a result, which no limit on host memory refuses
 _PADDING = 16  # so that no buffer is empty, and a wide load may end past the last text
 _FAULTS = {
     Fault.CANNOT_HOLD: "a value that the device cannot hold",
@@ -159,6 +160,8 @@ class Run:
             host.charge(room := np.empty(lengths[0], np.uint8), sum(lengths))
             read = [room, *(np.empty(n, np.uint8) for n in lengths[1:])]
             queue.read(*zip(map(self._buffer, results), lengths, strict=True), into=read)
+        elif sum(lengths) > _UNCOUNTED:
+            host.charge(read[0], sum(lengths))
         rows = read[0][: lengths[0]].view(np.uint64).reshape(-1, output.rows.item_bytes // 8)
         return rows, read[1][: lengths[1]].tobytes() if len(read) > 1 else b""
 

@@ -74,10 +74,11 @@ class Splicer:
         if added is not None:
             if isinstance(added, Unfit) or added.profile.odd or added.profile.scales_vary:
                 return None
-            if (added.profile.encoding, added.profile.scale) != (before.encoding, before.scale):
+            has_values = added.profile.nulls < self._edits.added.sum()
+            if added.profile.encoding is not before.encoding or (has_values and added.profile.scale != before.scale):
                 return None
             values, added_minimum = added.parts[Part.VALUES], added.profile.minimum
-            if added.profile.nulls < self._edits.added.sum():
+            if has_values:
                 profile = self._joined(old, added)
         items = Items(old.buffers[Part.VALUES], min(before.width, 8))
         if before.encoding is Encoding.INTEGER:

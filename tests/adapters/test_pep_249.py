@@ -13,8 +13,7 @@ import strom_sqla
 
 # The suite leaves the first two for each driver to write, and PEP 249 does not ask for the third.
 NOT_CONFORMANCE = {"test_nextset", "test_setoutputsize", "test_non_idempotent_close"}
-OF_THE_MODULE = set()
-NAMES = sorted(set(unittest.TestLoader().getTestCaseNames(dbapi20.DatabaseAPI20Test)) - NOT_CONFORMANCE - OF_THE_MODULE)
+NAMES = sorted(set(unittest.TestLoader().getTestCaseNames(dbapi20.DatabaseAPI20Test)) - NOT_CONFORMANCE)
 
 
 @pytest.mark.parametrize("module", [duckdb, psycopg, psycopg2], ids=lambda module: module.__name__)
@@ -28,10 +27,13 @@ def test_conformance(module, postgres_server, tmp_path):
         opened.append(strom_sqla.dbapi.wrap(module.connect(place), strom_mode="always"))
         return opened[-1]
 
+    with connect() as connection:
+        own = {"connect": connect, "InterfaceError": connection.InterfaceError}
+
     class Suite(dbapi20.DatabaseAPI20Test):
-        driver = SimpleNamespace(**{**vars(module), "connect": connect})
+        driver = SimpleNamespace(**vars(module) | vars(strom_sqla.dbapi) | own)
 
     outcome = unittest.TestSuite(map(Suite, NAMES)).run(unittest.TestResult())
     assert outcome.wasSuccessful(), "\n".join(f"{test}\n{text}" for test, text in outcome.errors + outcome.failures)
-    assert outcome.testsRun > 20
+    assert outcome.testsRun > 30
     assert sum(report.route == "device" for each in opened for report in strom_sqla.reports(each)) > 10

@@ -58,7 +58,7 @@ def story(connection, query):
     getattr(cursor, "rollback", connection.rollback)()
     cursor.execute(query, [10])
     yield cursor.fetchmany(3)
-    if hasattr(cursor, "arraysize"):
+    if not hasattr(cursor, "begin"):
         cursor.arraysize = 2
         yield cursor.fetchmany(), list(cursor), cursor.connection is connection
     yield outcome(cursor.execute, "SELECT nonesuch FROM t")
@@ -120,6 +120,15 @@ def test_rows_of_the_users_own_kind_come_from_the_database(connect):
         cursor.execute(connect.query, [98])
         assert cursor.fetchone() == {"k": 1, "total": 99}
     assert "row factory" in strom_sqla.last_report(wrapped).reasons[0]
+
+
+def test_a_duckdb_cursor_tells_a_count_from_rows():
+    cursor = strom_sqla.dbapi.wrap(duckdb.connect()).cursor()
+    assert cursor.execute('CREATE TABLE t ("Count" INTEGER)').description is None
+    assert cursor.execute("INSERT INTO t VALUES (7), (8)").rowcount == 2
+    assert cursor.execute("SELECT * FROM t").fetchall() == [(7,), (8,)]
+    assert cursor.execute("DELETE FROM t RETURNING *").fetchall() == [(7,), (8,)]
+    assert cursor.connection.execute("INSERT INTO t VALUES (9)").fetchall() == [(1,)]
 
 
 def test_wrong_arguments_are_named():

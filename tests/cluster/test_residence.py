@@ -71,7 +71,7 @@ def test_the_change_log_applies_on_the_workers(events, postgres_database, monkey
             "DELETE FROM events WHERE id BETWEEN 66000 AND 67000",
             "UPDATE events SET price = NULL, kind = 'a new kind' WHERE id % 9001 = {}",
             "VACUUM events",
-            "INSERT INTO events SELECT -i, -i * 1e12, -i, 'kind ' || i, 'n' FROM generate_series(1, 300) i",
+            "INSERT INTO events SELECT -i, -i * 1e12, -i * 0.01, 'kind ' || i, 'n' FROM generate_series(1, 300) i",
             "UPDATE events SET wide = wide + 1, note = NULL WHERE id % 7001 = {}",
         ]:
             connection.rollback()

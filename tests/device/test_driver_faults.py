@@ -16,7 +16,7 @@ from tests.sales import TOTALS, create_sales
 
 QUERY = """SELECT s.region, o.label, sum(o.n) FROM orders o JOIN sales s ON s.id = o.sale
     WHERE o.n % 5 = 0 GROUP BY 1, 2 ORDER BY 3 DESC, 1, 2"""
-ORDERS = "CREATE TABLE orders AS SELECT i AS n, i % 40 AS sale, 'x' || i % 3 AS label FROM generate_series(1, 700) s(i)"
+ORDERS = "CREATE TABLE orders AS SELECT i AS n, i % 40 AS sale, 'x' || i % 3 AS label FROM generate_series(1, 500) s(i)"
 CALLS = {
     cl: "Buffer CommandQueue enqueue_nd_range_kernel enqueue_copy enqueue_marker enqueue_map_buffer Kernel",
     pyopencl._cl: "_enqueue_write_buffer _enqueue_read_buffer",

@@ -1,6 +1,7 @@
 """A short run of the generator, and proof that it notices and shrinks a wrong answer."""
 
-from strom_sqla.backends.duckdb.session import DuckDBSession
+from strom_sqla.backends.results import convert_rows
+from strom_sqla.router import delivery
 from tests.differential import data
 from tests.differential.campaign import Campaign, run
 from tests.differential.choices import simpler
@@ -34,8 +35,7 @@ def test_a_lost_row_is_a_difference(duckdb_database, monkeypatch):
     data.load(duckdb_database, "sample", data_set.family, data_set.tables())
     judge, statement = Judge(duckdb_database.url), Statement("SELECT k FROM sample.items", None)
     assert judge.judge(statement, "UTC").verdict is Verdict.DEVICE
-    rows = DuckDBSession.rows
-    monkeypatch.setattr(DuckDBSession, "rows", lambda *arguments: rows(*arguments)[1:])
+    monkeypatch.setattr(delivery, "convert_rows", lambda *arguments: convert_rows(*arguments)[1:])
     assert judge.judge(statement, "UTC").verdict is Verdict.DIFFERENCE
     judge.close()
 

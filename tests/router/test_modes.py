@@ -76,8 +76,8 @@ def test_without_a_device_the_engine_is_a_plain_one_and_warns_once(shop):
 
 
 def test_an_internal_error_falls_back_and_quotes_no_value(shop, monkeypatch, caplog):
-    def fail(self, tables, values, *rest):
-        raise RuntimeError(repr(values))
+    def fail(self, queue, tables, execution):
+        raise RuntimeError(repr(execution.values))
 
     monkeypatch.setattr(PreparedPlan, "run", fail)
     query, parameters = "SELECT count(*) FROM sales WHERE region = :region", {"region": "secret"}

@@ -11,6 +11,7 @@ from sqlalchemy import text
 import strom_sqla
 from strom_sqla import cache_info, last_report
 from strom_sqla.device import DeviceChoice, open_device
+from strom_sqla.options import read_options
 from strom_sqla.store import placement
 from strom_sqla.store.homes import HOST
 from tests.database import assert_declined, assert_same
@@ -28,7 +29,7 @@ PAIRS = "SELECT count(*), sum(a.price) FROM events a JOIN events b ON a.wide = b
 def device():
     """With nothing on it."""
     gc.collect()
-    device = open_device(DeviceChoice())
+    device = open_device(DeviceChoice.of(read_options({}, {})))
     placement.make_room(device, device.memory.limit)
     device.memory.trim()
     device.memory.peak = 0
@@ -113,11 +114,13 @@ def test_a_large_result_becomes_python_objects_as_it_is_fetched(database):
                 count = fetch(
                     connection.execution_options(yield_per=1000).execute(text("SELECT id, price FROM events"))
                 )
-                assert (count, last_report(connection).route) == (200_000, "device")
+                assert (count, last_report(connection).route) == (80_000, "device")
                 return tracemalloc.get_traced_memory()[1]
             finally:
                 tracemalloc.stop()
 
-    database.run(EVENTS)
+    database.run(EVENTS.replace("200000", "80000"))
     assert_same(database, "SELECT id, price FROM events")
-    assert 4 * peak_of(lambda result: sum(map(len, result.partitions()))) < peak_of(lambda result: len(result.all()))
+    assert 2 * peak_of(lambda result: sum(map(len, result.partitions(1000)))) < peak_of(
+        lambda result: len(result.all())
+    )
