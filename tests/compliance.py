@@ -45,7 +45,17 @@ def outcomes(server, folder, environment):
     name = server.create_database()
     with psycopg.connect(server.dsn(name)) as connection:
         connection.execute("CREATE SCHEMA test_schema; CREATE SCHEMA test_schema_2")
-    command = [sys.executable, "-m", "pytest", "-q", "--tb=no", "-rN", "--junitxml=outcomes.xml", *sys.argv[1:]]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "--tb=no",
+        "--disable-warnings",
+        "-rN",
+        "--junitxml=outcomes.xml",
+        *sys.argv[1:],
+    ]
     subprocess.run([*command, "--dburi", server.url("psycopg", name)], cwd=folder, env=os.environ | environment)
     return {
         f"{case.get('classname')}::{case.get('name')}": [(each.tag, each.get("message", "")[:200]) for each in case]

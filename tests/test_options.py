@@ -63,7 +63,7 @@ def test_a_wrong_value_names_the_option_and_what_it_takes(name, values, takes):
 
 
 def test_a_misspelt_option_is_refused(monkeypatch):
-    with pytest.raises(TypeError, match="strom_mod"):
+    with pytest.raises(ValueError, match="Did you mean strom_mode"):
         create_engine(URLS[0], strom_accelerate=True, strom_mod="always")
     with pytest.raises(ValueError, match=r"Did you mean strom_mode, which takes 'auto'"):
         create_engine(URLS[0], plugins=["strom"], strom_mod="always")

@@ -1,6 +1,7 @@
 """Teaches `create_engine` the options. An engine that is given none still gets SQLAlchemy's own dialect."""
 
 import os
+import sys
 from functools import cache, partial
 from typing import Any
 
@@ -37,6 +38,7 @@ def _load(native: PluginLoader, name: str) -> type[DefaultDialect]:
 @cache
 def _switch(native: Any, switched_on: bool) -> type[DefaultDialect]:
     namespace = {"native": native, "switched_on": switched_on, "import_dbapi": native.import_dbapi}
+    namespace["load_provisioning"] = native.load_provisioning  # which goes by the class's own package
     return type(native.__name__, (Switch, native), namespace)
 
 
@@ -69,6 +71,9 @@ class Switch(DefaultDialect):
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         if Switch not in cls.__bases__:  # somebody's own dialect, derived from the registered one
             return super().__new__(cls)
+        # `create_engine` keeps back the keywords that the dialect does not name, and would reject them without a hint.
+        for name in filter(is_option, sys._getframe(1).f_locals.get("kwargs", ())):
+            read_option(name, None)
         keywords = {name: kwargs.pop(name) for name in list(kwargs) if is_option(name)}
         if keywords or cls.switched_on or read_option("STROM_ACCELERATE", os.environ.get("STROM_ACCELERATE")):
             from strom_sqla.adapters.dialect import accelerated

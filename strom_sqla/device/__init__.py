@@ -15,12 +15,11 @@ from strom_sqla.device.errors import (
     NoDeviceError,
     OutOfMemory,
 )
-from strom_sqla.device.limits import Limit
 from strom_sqla.device.loader import Kernel
 from strom_sqla.device.memory import Buffer
 from strom_sqla.device.programs import Build, ProgramInfo
 from strom_sqla.device.queue import Pause, Queue
-from strom_sqla.device.registry import device_info, open_device, open_devices, require_candidate
+from strom_sqla.device.registry import device_info, is_forked, open_device, open_devices, require_candidate
 
 __all__ = [
     "Buffer",
@@ -33,7 +32,6 @@ __all__ = [
     "DeviceInfo",
     "DriverFault",
     "Kernel",
-    "Limit",
     "NoDeviceError",
     "OutOfMemory",
     "Pause",
@@ -41,6 +39,7 @@ __all__ = [
     "Queue",
     "bytes_per_second",
     "device_info",
+    "is_forked",
     "open_device",
     "open_devices",
     "require_candidate",

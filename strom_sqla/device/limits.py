@@ -1,26 +1,37 @@
-"""A limit in bytes that several owners can set. The smallest governs."""
+"""Counts of bytes that last as long as their owners: limits, and uses.
 
-import threading
+The garbage collector may end an owner on any thread and under any lock, so an ending takes none.
+"""
+
 import weakref
 
 
+class Tally:
+    def __init__(self) -> None:
+        self._counts: dict[object, int] = {}
+
+    def add(self, owner: object, nbytes: int) -> None:
+        self._counts[key := object()] = nbytes
+        weakref.finalize(owner, self._counts.pop, key).atexit = False
+
+    @property
+    def total(self) -> int:
+        return sum(self._counts.values())
+
+
 class Limit:
+    """The smallest that is set governs."""
+
     def __init__(self, capacity: int, default: int) -> None:
-        self.bytes = self._default = default
-        self._capacity = capacity
-        self._lock = threading.RLock()  # reentrant, since the garbage collector may end an owner at any point
+        self._capacity, self._default = capacity, default
         self._set: dict[int, int] = {}
 
-    def restrict(self, owner: object, limit: int | float) -> None:
-        """For as long as `owner` lives. An int counts bytes, and a float is a share of the capacity."""
-        with self._lock:
-            if id(owner) not in self._set:
-                wanted = limit if isinstance(limit, int) else int(limit * self._capacity)
-                self._set[id(owner)] = min(wanted, self._capacity)
-                self.bytes = min(self._set.values())
-                weakref.finalize(owner, self._lift, id(owner)).atexit = False
+    @property
+    def bytes(self) -> int:
+        return min(self._set.values(), default=self._default)
 
-    def _lift(self, owner: int) -> None:
-        with self._lock:
-            del self._set[owner]
-            self.bytes = min(self._set.values(), default=self._default)
+    def restrict(self, owner: object, limit: int | float) -> None:
+        """An int counts bytes, and a float is a share of the capacity."""
+        if id(owner) not in self._set:
+            self._set[id(owner)] = min(limit if isinstance(limit, int) else int(limit * self._capacity), self._capacity)
+            weakref.finalize(owner, self._set.pop, id(owner), None).atexit = False

@@ -1,13 +1,12 @@
 """A device's memory: pooled working buffers and exact ones for columns, together under one limit."""
 
 import threading
-import weakref
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
 from strom_sqla.device.errors import OutOfMemory
-from strom_sqla.device.limits import Limit
+from strom_sqla.device.limits import Limit, Tally
 from strom_sqla.device.opencl import FORKED, cl
 from strom_sqla.errors import Declined
 
@@ -43,8 +42,8 @@ class Memory:
         self._queue = queue
         self._pool = tools.MemoryPool(tools.ImmediateAllocator(queue), 2)  # four sizes to each power of two
         self._max_allocation: int = device.max_mem_alloc_size
-        self._lock = threading.RLock()  # reentrant, since the garbage collector may free a buffer at any point
-        self._exact_bytes = 0
+        self._lock = threading.Lock()
+        self._exact_bytes = Tally()
         capacity = device.global_mem_size
         # A CPU device's memory is also the program's, and the database's.
         self._limit = Limit(capacity, capacity // 2 if device.type & cl.device_type.CPU else capacity)
@@ -59,12 +58,12 @@ class Memory:
     @property
     def used(self) -> int:
         """Bytes in live buffers."""
-        return self._exact_bytes + int(self._pool.active_bytes)
+        return self._exact_bytes.total + int(self._pool.active_bytes)
 
     @property
     def held(self) -> int:
         """Bytes taken from the driver, the pool's idle buffers included. No allocation takes it past the limit."""
-        return self._exact_bytes + int(self._pool.managed_bytes)
+        return self._exact_bytes.total + int(self._pool.managed_bytes)
 
     def allocate(self, nbytes: int) -> Buffer:
         """Returns a pooled buffer with undefined contents."""
@@ -72,47 +71,44 @@ class Memory:
         size = pool.alloc_size(pool.bin_number(max(int(nbytes), _SMALLEST)))
         if size > self._max_allocation:  # perhaps only for being rounded up
             return self.allocate_exact(nbytes)
-        return Buffer(self._take(size, pool.allocate), nbytes)
+        return self._take(size, nbytes, self._pooled)
 
     def allocate_exact(self, nbytes: int) -> Buffer:
         """Returns a buffer for the long term, which goes back to the driver when it is dropped."""
-        size = max(nbytes, 1)
-        buffer = Buffer(self._take(size, self._create), nbytes)
-        weakref.finalize(buffer, self._freed, size).atexit = False
-        return buffer
+        return self._take(max(nbytes, 1), nbytes, self._exact)
 
     def trim(self) -> None:
         """Gives the pool's idle buffers back to the driver."""
         self._pool.free_held()
 
-    def _create(self, size: int) -> Any:
-        handle = cl.Buffer(self._queue.context, cl.mem_flags.READ_WRITE, size)
-        self._exact_bytes += size
-        return handle
+    def _pooled(self, size: int, nbytes: int) -> Buffer:
+        return Buffer(self._pool.allocate(size), nbytes)
 
-    def _freed(self, nbytes: int) -> None:
-        with self._lock:
-            self._exact_bytes -= nbytes
+    def _exact(self, size: int, nbytes: int) -> Buffer:
+        buffer = Buffer(cl.Buffer(self._queue.context, cl.mem_flags.READ_WRITE, size), nbytes)
+        self._exact_bytes.add(buffer, size)
+        return buffer
 
-    def _take(self, size: int, make: Callable[[int], Any]) -> Any:
+    def _take(self, size: int, nbytes: int, make: Callable[[int, int], Buffer]) -> Buffer:
         if cl.forked:
             raise Declined(FORKED)
         if size > self._max_allocation:
             raise OutOfMemory(f"A buffer of {size:,} bytes exceeds the device's largest, of {self._max_allocation:,}.")
         while True:
-            refusal = ""
+            refusal, limit = "", self.limit
             with self._lock:
-                if self.used + size <= self.limit:
-                    if self.held + size > self.limit:
+                exact, pool = self._exact_bytes.total, self._pool
+                if exact + pool.active_bytes + size <= limit:
+                    if exact + pool.managed_bytes + size > limit:
                         self.trim()
                     try:
-                        handle = make(size)
+                        buffer = make(size, nbytes)
                     except (cl.MemoryError, MemoryError) as error:
                         refusal = f"the driver refused {size:,} bytes ({error})"
                         self.trim()
                     else:
-                        self.peak = max(self.peak, self.held)
-                        return handle
-            if size > self.limit or not self.reclaim():
-                shortage = refusal or f"{size:,} more bytes would pass the limit of {self.limit:,}"
+                        self.peak = max(self.peak, exact + pool.managed_bytes + size * (make == self._exact))
+                        return buffer
+            if size > limit or not self.reclaim():
+                shortage = refusal or f"{size:,} more bytes would pass the limit of {limit:,}"
                 raise OutOfMemory(f"Device memory is short: {shortage}.")

@@ -127,6 +127,11 @@ def disk_cache(choice: DeviceChoice) -> DiskCache:
     return DiskCache(settings.folder, settings.limit)
 
 
+def is_forked() -> bool:
+    """Whether the drivers belong to a parent process."""
+    return bool(cl.forked)
+
+
 def _require_own_drivers() -> None:
     if cl.forked:
         raise NoDeviceError(FORKED)

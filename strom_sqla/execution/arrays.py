@@ -43,7 +43,7 @@ def _present(form: Form, parts: Integers, text: bytes, wanted: pa.DataType) -> p
             codes, values = pa.array(first).dictionary_encode(), form.coding.dictionary.values
             array = pa.array([values[code] for code in codes.dictionary.to_pylist()], wanted).take(codes.indices)
         case Kind.TEXT:
-            array = referenced_texts(first, text)
+            array = referenced_texts(first, text).view(pa.large_string())
         case Kind.BOOL:
             array = pa.array(first != 0)
         case Kind.FLOAT:
@@ -67,8 +67,9 @@ def _present(form: Form, parts: Integers, text: bytes, wanted: pa.DataType) -> p
 
 
 def referenced_texts(references: Integers, text: bytes) -> pa.Array:
-    lengths = references & 2**TEXT_LENGTH_BITS - 1
-    offsets = np.concatenate([[0], np.cumsum(lengths)])
-    places = np.repeat((references >> TEXT_LENGTH_BITS) - offsets[:-1], lengths) + np.arange(offsets[-1])
-    content = np.frombuffer(text, np.uint8).take(places)
-    return pa.Array.from_buffers(pa.large_string(), len(lengths), [None, pa.py_buffer(offsets), pa.py_buffer(content)])
+    """The texts do not overlap, so with the gaps between them they make an array to take from."""
+    ordered, places = np.unique(references, return_inverse=True)
+    offsets = np.repeat(ordered >> TEXT_LENGTH_BITS, 2)
+    offsets[1::2] += ordered & 2**TEXT_LENGTH_BITS - 1
+    buffers = [None, pa.py_buffer(np.append(offsets, len(text))), pa.py_buffer(text)]
+    return pa.Array.from_buffers(pa.large_binary(), len(offsets), buffers).take(2 * places)

@@ -121,14 +121,9 @@ class PreparedPlan:
         return table, self._lookup_tables[table].profile
 
     def _time_of(self, launched: Launched) -> KernelTime:
-        launches = self._program.launches
-        if launched.number == ZEROING:
-            name = "zeroing"
-        elif launches[launched.number].source:
-            name = f"kernel {sum(bool(launch.source) for launch in launches[: launched.number + 1])}"
-        else:
-            name = launches[launched.number].libraries[-1]
-        return KernelTime(name, launched.seconds, launched.nbytes / bytes_per_second(self._device))
+        launch = None if launched.number == ZEROING else self._program.launches[launched.number]
+        name, source = ("zeroing", "") if launch is None else (launch.libraries[-1], launch.source)
+        return KernelTime(name, launched.seconds, launched.nbytes / bytes_per_second(self._device), source)
 
     def _current_builds(self) -> list[Build]:
         if not self._builds or any(build.has_lapsed for build in self._builds):

@@ -1,7 +1,7 @@
 """What a run brings back: packed rows, which are decoded only in the form that is asked for."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
 
@@ -31,6 +31,7 @@ class KernelTime:
     name: str
     seconds: float
     floor: float  # the seconds in which the device could read its buffers once
+    source: str = field(repr=False)  # if it is a generated one
 
 
 @dataclass(frozen=True, eq=False)

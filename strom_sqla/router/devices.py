@@ -7,7 +7,7 @@ from glob import glob
 from importlib.util import find_spec
 from typing import TypeVar
 
-from strom_sqla.device import DeviceChoice, NoDeviceError, open_devices, require_candidate
+from strom_sqla.device import DeviceChoice, NoDeviceError, is_forked, open_devices, require_candidate
 from strom_sqla.errors import Declined
 from strom_sqla.execution import Devices, Processor
 from strom_sqla.options import Options
@@ -34,7 +34,7 @@ class ChosenDevice:
 
     def require_candidate(self) -> None:
         """Opens nothing, so that an engine with only small tables takes no device memory."""
-        if not self._has_candidate:
+        if not self._has_candidate or (is_forked() and self._options.cluster is None):
             self._seek(require_candidate)
             self._has_candidate, self.is_in_doubt = True, False
 

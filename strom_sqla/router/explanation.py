@@ -1,6 +1,7 @@
 """Shows how a statement would run."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from time import perf_counter
 from typing import Self
@@ -54,7 +55,8 @@ def explain(dispatcher: Dispatcher, request: Request, analyze: bool) -> Explanat
                 router.result(session, staged)  # The first run waits for builds, and learns its buffers' sizes.
                 kernels = router.result(session, staged._replace(request=request._replace(is_timed=True))).kernels
                 router.run(session, staged, report)
-                report.kernels = kernels
+                names = {source: f"kernel {n}" for n, source in enumerate(_sources(staged.compiled), 1)}
+                report.kernels = tuple(replace(each, name=names.get(each.source, each.name)) for each in kernels)
             report.route, report.device = "split" if staged.finishing else "device", staged.device.name
             if objections:
                 report.route, report.device, report.reasons = "database", None, list(objections)
@@ -82,6 +84,10 @@ def _plan(compiled: Compiled, report: Report) -> Section:
     return Section("Plan", render(compiled.plan, notes))
 
 
+def _sources(compiled: Compiled) -> list[str]:
+    return list(dict.fromkeys(compiled.prepared.sources))
+
+
 def _kernels(compiled: Compiled) -> list[Section]:
-    sources = compiled.prepared.sources
+    sources = _sources(compiled)
     return [Section(f"Kernel {n} of {len(sources)}", text.strip(), is_detail=True) for n, text in enumerate(sources, 1)]

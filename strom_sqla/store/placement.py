@@ -17,7 +17,8 @@ from typing import Self
 import numpy as np
 import psutil
 
-from strom_sqla.device import Buffer, Device, Limit, OutOfMemory
+from strom_sqla.device import Buffer, Device, OutOfMemory
+from strom_sqla.device.limits import Limit, Tally
 from strom_sqla.device.memory import Memory
 from strom_sqla.device.transfers import as_bytes
 from strom_sqla.errors import Passing
@@ -30,7 +31,7 @@ _HALF_LIFE = 500
 _CLEAR_LEAD = 1.0  # in doublings of worth, by which a column must beat those that it displaces without need
 
 _uses = itertools.count()
-_lock = threading.RLock()  # for moves; the garbage collector may enter it again
+_lock = threading.RLock()
 _columns: weakref.WeakSet[StoredColumn] = weakref.WeakSet()
 _leases: set[Lease] = set()
 
@@ -43,7 +44,11 @@ class _Host:
     def __init__(self) -> None:
         capacity = psutil.virtual_memory().total
         self.limit = Limit(capacity, capacity // 4)
-        self.used = self.peak = 0
+        self._tally = Tally()
+
+    @property
+    def used(self) -> int:
+        return self._tally.total
 
     def charge(self, owner: object, nbytes: int) -> None:
         """Counts so many bytes for as long as `owner` lives."""
@@ -54,13 +59,7 @@ class _Host:
                     raise HostShortage(
                         f"Host memory is short: {nbytes:,} more bytes would pass the limit of {limit:,}."
                     )
-            self._count(nbytes)
-        weakref.finalize(owner, self._count, -nbytes).atexit = False
-
-    def _count(self, nbytes: int) -> None:
-        with _lock:
-            self.used += nbytes
-            self.peak = max(self.peak, self.used)
+            self._tally.add(owner, nbytes)
 
     def _reclaim(self) -> bool:
         """A copy of what a device holds goes before a column's only one."""
@@ -100,6 +99,7 @@ class Lease:
 
     def window(self, column: StoredColumn, device: Device, start: int, stop: int, spare: int) -> Window | None:
         """One with these rows, if the device has it or can take it and still have `spare` bytes free."""
+        self.columns.append(column)
         window = column.windows.get(device)
         if window is None or start < window.start or window.stop < stop:
             if not column.is_held or not column.can_be_read_again:
@@ -112,7 +112,6 @@ class Lease:
             if not is_possible or not make_room(device, nbytes + spare, column.worth - _CLEAR_LEAD):
                 return None
             window = _bring(column, device, start, stop)
-        self.columns.append(column)
         return window
 
 

@@ -7,11 +7,13 @@ import duckdb
 import pytest
 
 from strom_sqla import store
+from strom_sqla.backends.postgresql import catalog
 from strom_sqla.device import DeviceChoice, open_device
 from strom_sqla.errors import Declined
 from strom_sqla.plan.catalog import View
 from strom_sqla.plan.types import Kind
 from tests.backends.reading import decode, load
+from tests.database import assert_declined
 
 
 def ask(client, method, *arguments):
@@ -143,3 +145,10 @@ def test_an_invalid_statement_leaves_postgresqls_transaction_alive(connect_postg
     with pytest.raises(Declined):
         ask(client, "ask", "SELECT 1 / 0")
     assert client.run("SELECT a FROM t" if is_open else "SELECT 1") == [(1,)]
+
+
+@pytest.mark.parametrize(("name", "function"), [("t", "pg_relation_size(m.oid)"), ("v", "pg_get_viewdef(c.oid)")])
+def test_a_relation_that_is_dropped_as_it_is_looked_up(postgres_database, monkeypatch, name, function):
+    postgres_database.run("CREATE TABLE t AS SELECT 1 AS i", "CREATE VIEW v AS SELECT i FROM t")
+    monkeypatch.setattr(catalog, "_RELATION", catalog._RELATION.replace(function, f"{function.split('(')[0]}(0)"))
+    assert_declined(postgres_database, f"SELECT sum(i) FROM {name}", "changed while")

@@ -168,6 +168,9 @@ class PostgresNames:
         members = tuple(map(Member._make, found["members"]))
         if oid < FIRST_USER_OID:
             raise Declined(f"{shown} belongs to the system.")
+        # The server's functions see a drop that the statement's snapshot does not.
+        if any(member.pages is None for member in members) or (found["kind"] == "v" and not found["definition"]):
+            raise Declined(f"{shown} changed while it was being read.")
         if len(members) >= MOST_MEMBERS:
             raise Declined(f"{shown} has {MOST_MEMBERS:,} partitions or more.")
         meaning: Table | View

@@ -17,6 +17,7 @@ from strom_sqla.plan import nodes
 from strom_sqla.plan.building import column_for, extended, in_two_steps, projected
 from strom_sqla.plan.catalog import Table
 from strom_sqla.plan.conditions import join_keys, reads, underlying_column
+from strom_sqla.plan.envelopes import MOST_ROWS
 from strom_sqla.plan.expressions import Column, Expression
 from strom_sqla.plan.facts import Facts
 from strom_sqla.plan.nodes import Aggregate, Join, JoinKind, Limit, Node, Scan, Sort, Window
@@ -79,9 +80,9 @@ class _Cutter:
                 read = wanted | _read_by(node)
                 return (yield from self._sort(node, (yield from self.flow(node.input, read)), read, keep))
             case Limit():
-                end = None if node.count is None else node.offset + node.count
+                end = MOST_ROWS if node.count is None else min(node.offset + node.count, MOST_ROWS)
                 below = yield from self.flow(node.input, wanted, end)
-                if below.scans and (below.division or not below.fits(self._room)):
+                if below.scans and not below.fits(self._room):
                     below = yield from self._partial(replace(below, plan=Limit(below.plan, end)), wanted)
                 return below.whole(replace(node, input=below.plan))
             case nodes.UnionAll():
@@ -214,9 +215,9 @@ class _Cutter:
             return below.whole(node, state)
         if not below.scans:
             return (yield from self._sort(node, (yield from self._stored(below, read)), read, keep))
-        if keep is not None:
+        if keep is not None:  # It ends whole, since a table keeps no order for the limit to go by.
             below = yield from self._partial(below.within_pieces(Limit(node, keep), state), read)
-            return (yield from self._sort(node, below, read, None))
+            return below.whole(node := replace(node, input=below.plan), self._sizes.ordered(node))
         rank = rank_of(node.keys[0]) if node.keys else None
         if rank is None or (below.must_divide and state <= self._room / 2):
             below = yield from self._stored(below, read)
