@@ -19,6 +19,7 @@ from strom_sqla.device import DeviceChoice, open_device
 from strom_sqla.router.verification import difference
 
 _SAMPLES = 10
+_SHAPES = 20  # rare ones, of each kind. The statement cache takes some 70 kB for each, up to its limit.
 _READS = [
     "SELECT k, count(*), sum(v) FROM soak WHERE v > {n} GROUP BY k",
     "SELECT a.id, b.note FROM soak a JOIN soak b ON b.id = a.v WHERE a.id < {n} % 50 ORDER BY 1 LIMIT 5",
@@ -54,8 +55,8 @@ def _throughput(
 
 
 def _soak(url: str, statements: int) -> None:
-    """Each tenth has an engine of its own. One statement in 200 is a write, and one in 100 has a new shape."""
-    chance, aliases, memory = random.Random(1), itertools.count(), open_device(DeviceChoice()).memory
+    """Each tenth has an engine of its own. One statement in 200 is a write, and one in 100 has a rare shape."""
+    chance, aliases, memory = random.Random(1), itertools.cycle(range(_SHAPES)), open_device(DeviceChoice()).memory
     print(f"{'statements':>10}{'on the device':>15}{'process, MB':>13}{'device, MB':>12}")
     for sample in range(1, _SAMPLES + 1):
         engine = sqlalchemy.create_engine(url, strom_mode="always")

@@ -2,6 +2,7 @@
 
 import ast
 import logging
+import re
 from html.parser import HTMLParser
 from pathlib import Path
 
