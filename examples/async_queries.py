@@ -33,4 +33,6 @@ async def main(url: str) -> None:
         await engine.dispose()
 
 
+if len(sys.argv) != 2:
+    sys.exit(__doc__)
 asyncio.run(main(sys.argv[1]))

@@ -9,6 +9,8 @@ from sqlalchemy import create_engine, text
 
 import strom_sqla
 
+if len(sys.argv) != 2:
+    sys.exit(__doc__)
 engine = create_engine(sys.argv[1], strom_mode="always")
 with engine.begin() as connection:
     connection.execute(text("CREATE TABLE example_payments AS SELECT 5 AS cents FROM generate_series(1, 200000)"))
