@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import warnings
+from collections import deque
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from functools import partial
@@ -14,7 +15,7 @@ from sqlalchemy import Connection, Dialect, Engine, Executable, TableClause
 
 from strom_sqla.errors import Declined
 from strom_sqla.options import read_options
-from strom_sqla.router.report import Report, ReportLog, printable
+from strom_sqla.router.report import Report, printable
 
 if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
@@ -193,7 +194,7 @@ def _dialect(target: object) -> AcceleratedDialect:
     return dialect
 
 
-def _report_log(target: object) -> ReportLog:
+def _report_log(target: object) -> deque[Report]:
     from strom_sqla.adapters.wrapping import Wrapper
 
     if isinstance(target, Wrapper):

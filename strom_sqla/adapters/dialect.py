@@ -1,9 +1,10 @@
 """The accelerated subclass of a native dialect: every statement passes the router on its way to the driver."""
 
+from collections import deque
 from collections.abc import Callable, Mapping
 from functools import cache, partial
+from time import perf_counter
 from typing import Any, cast
-from weakref import WeakKeyDictionary
 
 from sqlalchemy import event
 from sqlalchemy.engine import URL, Connection, Engine
@@ -14,15 +15,26 @@ from strom_sqla.adapters.drivers import DriverLink, link_class
 from strom_sqla.adapters.events import Listeners
 from strom_sqla.adapters.raw import raw_connection
 from strom_sqla.adapters.wrapping import MANY_SETS
-from strom_sqla.options import PREFIX, Mode, check_execution_options, is_option, read_option, read_options
+from strom_sqla.options import (
+    EXECUTION_OPTIONS,
+    Mode,
+    Options,
+    check_execution_options,
+    is_option,
+    read_option,
+    read_options,
+)
+from strom_sqla.router import history
 from strom_sqla.router.dispatch import Dispatcher
 from strom_sqla.router.link import Request, Rows
-from strom_sqla.router.report import Report, ReportLog
+from strom_sqla.router.report import KEPT_REPORTS, Report
 from strom_sqla.router.routing import Router
 
 CAPTURE = "_strom_capture"  # an execution option: raise Captured instead of executing
 ARROW_TYPE = "_strom_arrow_type"  # another: `Request.arrow_type`
+_ROUTING_OPTIONS = frozenset({*EXECUTION_OPTIONS, CAPTURE, ARROW_TYPE})
 _LINK = "strom_sqla.link"
+_REPORTS = "_strom_reports"
 
 
 class Captured(Exception):
@@ -40,17 +52,19 @@ def accelerated(native: type[DefaultDialect]) -> Callable[..., "AcceleratedDiale
 class AcceleratedDialect(DefaultDialect):
     def __init__(self, keywords: Mapping[str, object], *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.router = Router(read_options(keywords, {}))
-        self.dispatcher = Dispatcher(self.router)
+        self._configure(read_options(keywords, {}))
         self.listeners = Listeners()
         self._keywords = keywords
         self._link_class = link_class(self.driver, self.is_async)
-        self._reports: WeakKeyDictionary[Connection, ReportLog] = WeakKeyDictionary()
         self._initializing: Connection | None = None
 
-    def create_connect_args(self, url: URL) -> Any:
-        self.router = Router(read_options(self._keywords, url.query))
+    def _configure(self, options: Options) -> None:
+        self.router = Router(options)
         self.dispatcher = Dispatcher(self.router)
+        self._may_bypass = options.mode is Mode.AUTO and options.accelerate
+
+    def create_connect_args(self, url: URL) -> Any:
+        self._configure(read_options(self._keywords, url.query))
         return super().create_connect_args(url.difference_update_query(filter(is_option, url.query)))
 
     @classmethod
@@ -84,9 +98,22 @@ class AcceleratedDialect(DefaultDialect):
         super().set_connection_execution_options(connection, opts)
 
     def do_execute(self, cursor: Any, statement: str, parameters: Any, context: Any = None) -> None:
-        self._route(
-            cursor, statement, parameters, context, partial(super().do_execute, cursor, statement, parameters, context)
-        )
+        """A text that mode `auto` has found quick, or that is no query, costs only its report."""
+        bypassing = self.dispatcher.bypassing
+        reasons = bypassing.get(statement) if self._may_bypass and context else None
+        if reasons is None or context._is_server_side or not _ROUTING_OPTIONS.isdisjoint(context.execution_options):
+            in_database = partial(super().do_execute, cursor, statement, parameters, context)
+            self._route(cursor, statement, parameters, context, in_database)
+            return
+        started = perf_counter()
+        try:
+            super().do_execute(cursor, statement, parameters, context)
+        finally:
+            seconds = perf_counter() - started
+            if seconds >= history.QUICK_SECONDS and history.QUICK in reasons:
+                bypassing.pop(statement, None)
+            timings = {"database": seconds, "total": seconds}
+            self.record(context.root_connection, Report(statement, "database", [*reasons], None, 0.0, timings))
 
     def do_execute_no_params(self, cursor: Any, statement: str, context: Any = None) -> None:
         self._route(cursor, statement, None, context, partial(super().do_execute_no_params, cursor, statement, context))
@@ -104,14 +131,16 @@ class AcceleratedDialect(DefaultDialect):
             link = pooled.info[_LINK] = self._link_class(pooled.dbapi_connection, self.loaded_dbapi.Error)
         return link
 
-    def reports_of(self, connection: Connection) -> ReportLog:
-        log = self._reports.get(connection)
-        return self._reports.setdefault(connection, ReportLog()) if log is None else log
+    def reports_of(self, connection: Connection) -> deque[Report]:
+        return getattr(connection, _REPORTS, None) or deque()
 
     def record(self, connection: Connection, report: Report) -> None:
         """Takes a finished report."""
         self.router.reports.append(report)
-        self.reports_of(connection).append(report)
+        if log := getattr(connection, _REPORTS, None):
+            log.append(report)
+        else:
+            setattr(connection, _REPORTS, deque((report,), KEPT_REPORTS))
         if listeners := self.listeners.dispatch.strom_report:
             listeners(connection, report)
 
@@ -129,15 +158,6 @@ class AcceleratedDialect(DefaultDialect):
             return
         connection, given = context.root_connection, context.execution_options
         options = self.router.options
-        reasons = self.dispatcher.bypassing.get(statement)
-        is_usual = not given or PREFIX not in " ".join(map(str, given)).lower()
-        if reasons and is_usual and not context._is_server_side and options.mode is Mode.AUTO and options.accelerate:
-            report = Report(statement, "database", [*reasons])
-            try:
-                self.dispatcher.bypass(report, in_database)
-            finally:
-                self.record(connection, report)
-            return
         accelerate, mode, verify, staleness = options.accelerate, options.mode, options.verify, options.max_staleness
         if given:
             check_execution_options(given)

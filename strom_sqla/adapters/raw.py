@@ -11,11 +11,11 @@ from strom_sqla.adapters.wrapping import MANY_SETS, Cursor, PostgresConnection, 
 
 def raw_connection(engine: Engine) -> Any:
     """Replaces the method on one engine. A subclass would not do, since libraries such as polars go by its class."""
-    pooled = Engine.raw_connection(engine)
-    dialect: Any = engine.dialect
+    pooled = engine.pool.connect()
     # Each of SQLAlchemy's connections starts here too, and the dialect routes its statements.
     if sys._getframe(1).f_globals.get("__name__") == Engine.__module__:
         return pooled
+    dialect: Any = engine.dialect
     kind = _RawDuckDBConnection if dialect.name == "duckdb" else _RawPostgresConnection
     return kind(pooled, dialect.link_of(pooled), Routing(dialect.dispatcher))
 

@@ -32,13 +32,8 @@ class Dispatcher:
         self.router = router
         self.background = Background()
         self._histories: Recent[History] = Recent(_KEPT_HISTORIES)
-        self.bypassing: dict[str, tuple[str, ...]] = {}  # the reasons of texts that mode `auto` need not look at again
-
-    def bypass(self, report: Report, in_database: Callable[[], None]) -> None:
-        """For a text in `bypassing`, where it stays for as long as it is quick."""
-        seconds = report.timings["total"] = _time(in_database, report)
-        if seconds >= history.QUICK_SECONDS:
-            self.bypassing.pop(report.sql, None)
+        # The reasons of texts that mode `auto` need not look at again. An adapter removes one that is no longer quick.
+        self.bypassing: dict[str, tuple[str, ...]] = {}
 
     def execute(self, request: Request, report: Report, in_database: Callable[[], None]) -> Rows | FetchListener | None:
         """Gives the device's rows, or calls `in_database`. Fills in the report either way."""

@@ -120,3 +120,18 @@ def test_verify_raises_no_alarm_when_another_transaction_commits_meanwhile(datab
     with create_sales(database).accelerated(strom_verify=True).connect() as connection:
         outcome = connection.execute(text("SELECT count(*) FROM sales")).scalar(), last_report(connection).route
     assert outcome == {"duckdb": (40, "device"), "postgresql": (39, "database")}[database.backend]
+
+
+def test_a_connection_that_does_mostly_lookups_still_sees_each_commit(duckdb_database):
+    duckdb_database.run("CREATE TABLE t AS SELECT 1 AS i")
+    with duckdb_database.engine.connect() as connection:
+        for total in range(1, 4):
+            for _ in range(20):
+                connection.exec_driver_sql("SELECT 1")
+                connection.rollback()
+            for before in total, total + 1:
+                assert assert_same(connection, "SELECT sum(i) FROM t") == [(before,)]
+                if before == total:
+                    duckdb_database.run("INSERT INTO t VALUES (1)")
+                    assert assert_same(connection, "SELECT sum(i) FROM t") == [(total,)]
+                connection.rollback()

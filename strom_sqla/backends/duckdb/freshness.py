@@ -106,6 +106,7 @@ class Observer:
     def _pin(self, transaction: Transaction) -> bool:
         """Takes the snapshot and labels it. False if a second try could label more of it."""
         watched = self._watched
+        watched.unlabelled = 0
         watched.use()
         pins_attached = len(self._databases) > 1
         if pins_attached:

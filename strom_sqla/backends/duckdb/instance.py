@@ -7,11 +7,12 @@ harmless leaves a count of those that may have changed something.
 import os
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+from strom_sqla.backends.duckdb.signature import DatabaseSignature
 from strom_sqla.backends.session import TransientDatabase
 
 _LULL_SECONDS = 0.01
@@ -61,6 +62,7 @@ class Instance:
         self.needs_epoch = False  # a statement has found the last one over
         self.is_shared = False  # other connections to it can be made
         self.paths: tuple[str, ...] = ()  # of the database files last seen attached
+        self.signatures: Mapping[str, DatabaseSignature | None] = {}  # of those, as last read
         self._lull: _Lull | None = None
         members = self.members
         self.identity = TransientDatabase(lambda: bool(members))

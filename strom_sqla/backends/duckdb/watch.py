@@ -6,7 +6,7 @@ DuckDB cannot say whether a transaction has written, and every question costs a 
 import os
 import threading
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
@@ -22,8 +22,9 @@ QUERY_NUMBER = "SELECT system.main.current_query_id() AS id"
 _CONNECTIONS = f"{QUERY_NUMBER}, count FROM system.main.duckdb_connection_count()"
 _PATH = "SELECT path FROM system.main.duckdb_databases() WHERE database_name = system.main.current_database()"
 
+_SIGNED_IN_VAIN = 8  # transactions in a row, after which reading signatures is not worth what it costs a key lookup
 _HARMLESS = frozenset(
-    {"description", "rowcount", "query_progress", "extract_statements"}
+    {"query_progress", "extract_statements"}
     | {"fetchone", "fetchmany", "fetchdf", "fetchnumpy", "fetch_df", "fetch_df_chunk", "df", "pl"}
     | {"arrow", "fetch_arrow_table", "fetch_record_batch", "to_arrow_table", "to_arrow_reader", "torch", "tf"}
 )
@@ -40,7 +41,7 @@ class Transaction:
     used: bool = False  # until then DuckDB has not taken its snapshot
     used_at: float = 0.0
     # As they were before the snapshot was taken:
-    signatures: dict[str, DatabaseSignature | None] = field(default_factory=dict)
+    signatures: Mapping[str, DatabaseSignature | None] = field(default_factory=dict)
     epoch: Epoch | None = None
     reading: Reading | None = None  # only where statements can pass unseen
     # Set when the snapshot is labelled:
@@ -70,6 +71,7 @@ class WatchedConnection:
         self._writing = False  # DuckDB may put off a statement's commit until its result is read, or the next one
         self.followers: set[WatchedConnection] = set()  # cursors of our own, which other threads use
         self.closing_lock = threading.Lock()
+        self.unlabelled = 0  # transactions, since the last whose snapshot was labelled
         self.is_interrupted = False  # since the session last reset it
 
     @property
@@ -112,6 +114,14 @@ class WatchedConnection:
         self._note(Effect.CONTROL if effect_of(query) is Effect.CONTROL else Effect.WRITE)
         self.raw.executemany(query, *arguments, **options)
         return self
+
+    @property
+    def description(self) -> Any:
+        return self.raw.description
+
+    @property
+    def rowcount(self) -> int:
+        return self.raw.rowcount
 
     def interrupt(self) -> None:
         self.is_interrupted = True
@@ -199,9 +209,13 @@ class WatchedConnection:
         """Call before any statement that may take the transaction's snapshot."""
         transaction = self.transaction
         if transaction and not transaction.used:
-            transaction.used, transaction.used_at = True, time.monotonic()
-            transaction.signatures = {path: database_signature(path) for path in self.instance.paths}
-            transaction.epoch = self.instance.epoch
+            instance = self.instance
+            transaction.used, transaction.used_at, transaction.epoch = True, time.monotonic(), instance.epoch
+            self.unlabelled += 1
+            # Any earlier signature proves as much. It only fails to match if there has been a commit since.
+            if self.unlabelled <= _SIGNED_IN_VAIN and not transaction.written:
+                instance.signatures = {path: database_signature(path) for path in instance.paths}
+            transaction.signatures = instance.signatures
 
     def forget_transaction(self) -> None:
         """Call on finding that it has ended unseen."""
@@ -221,10 +235,10 @@ class WatchedConnection:
                 instance.epoch = Epoch(reading)
 
     def _note(self, effect: Effect) -> None:
-        self.use()
         self._writing = True
         if self.transaction and effect is not Effect.SETTING:
             self.transaction.written = True
+        self.use()
         self.changes += 1  # after those, for `settled_changes`
         if effect is Effect.CONTROL:
             self.transaction, self.knows_transaction = None, False
