@@ -29,3 +29,10 @@ def in_pieces(patch, room):
     """Cuts every plan into stages as if the device had only so many bytes."""
     patch.setattr(processors, "WHOLE_ROOM", 0)
     patch.setattr(processors, "STAGE_ROOM", room / open_device(DeviceChoice()).memory.limit)
+
+
+def on_cluster(patch, address):
+    """Sends every engine to the cluster, which shares out even tiny tables and repartitions even small joins."""
+    patch.setenv("STROM_CLUSTER", address)
+    patch.setattr("strom_sqla.cluster.columns.LEAST_SHARED_ROWS", 4)
+    patch.setattr("strom_sqla.cluster.plans.MOST_BROADCAST_BYTES", 1000)

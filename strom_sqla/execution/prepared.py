@@ -10,9 +10,10 @@ from time import perf_counter
 from strom_sqla.codegen.pipelines import generate
 from strom_sqla.codegen.program import Capacity, OperatorCounts, Unit, power_of_two
 from strom_sqla.codegen.target import Schedule, Target
-from strom_sqla.device import Build, Device, Kernel, Queue, bytes_per_second
+from strom_sqla.device import Build, Device, Queue, bytes_per_second
 from strom_sqla.execution.context import Execution, FetchAnswers, Unbuilt
 from strom_sqla.execution.decoding import Decoder
+from strom_sqla.execution.launches import Launches
 from strom_sqla.execution.parameters import ParameterLayout
 from strom_sqla.execution.result import KernelTime, OperatorRows, Packed, Result
 from strom_sqla.execution.run import ZEROING, Extent, Launched, Run
@@ -61,7 +62,7 @@ class PreparedPlan:
         self._decoder = Decoder(program.output.layout.forms, program.output.layout.fields)
         self._optimize_kernels = optimize_kernels
         self._builds: list[Build] = []
-        self._kernels: list[Kernel] = []
+        self._launches: Launches | None = None
         self._sizes = {capacity: capacity.initial for capacity in program.capacities}
         self._peaks: dict[Capacity, int] = dict.fromkeys(program.capacities, 0)
         self._is_short = False
@@ -76,18 +77,18 @@ class PreparedPlan:
 
     def ready(self) -> bool:
         """Starts the builds."""
-        return bool(self._kernels) or all(build.done() for build in self._current_builds())
+        return bool(self._launches) or all(build.done() for build in self._current_builds())
 
     def build(self, execution: Execution) -> None:
         """Comes before `run`."""
-        if not self._kernels:
+        if not self._launches:
             builds = self._current_builds()
             if not execution.waits and not self.ready():
                 raise Unbuilt
             for build in builds:
                 while not build.done(_BUILD_POLL_SECONDS):
                     execution.pause(0)
-            self._kernels = [build.kernel() for build in builds]
+            self._launches = Launches(self._program, [build.kernel() for build in builds])
         if execution.is_timed:
             bytes_per_second(self._device)
 
@@ -105,7 +106,8 @@ class PreparedPlan:
     def run(self, queue: Queue, tables: Mapping[Table, Extent], execution: Execution) -> Result:
         program, started = self._program, perf_counter()
         pause = None if self._is_short else execution.pause
-        run = Run(program, self._kernels, self._layout, self._device, queue, tables, dict(self._sizes), pause)
+        assert self._launches, "build comes first"
+        run = Run(program, self._launches, self._layout, self._device, queue, tables, dict(self._sizes), pause)
         rows, text = run.execute(execution.values, execution.verdicts, execution.ranks)
         self._learn(run.status)
         self._is_short = not program.may_explode and perf_counter() - started < _SHORT_SECONDS

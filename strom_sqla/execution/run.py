@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,21 +13,18 @@ from strom_sqla.codegen.program import (
     FAULT_WORD,
     FULL_WORD,
     LISTED_ROWS,
-    BufferName,
-    Builtin,
     Capacity,
-    ColumnBuffer,
     Count,
     FirstRow,
     Launch,
     Program,
-    Size,
     Unit,
     WorkBuffer,
     power_of_two,
 )
-from strom_sqla.device import Buffer, Device, Kernel, Pause, Queue
+from strom_sqla.device import Buffer, Device, Pause, Queue
 from strom_sqla.errors import Declined
+from strom_sqla.execution.launches import PADDING, PARAMETERS, STATUS, Launches, Sizing, Step
 from strom_sqla.execution.parameters import ParameterLayout, Verdicts
 from strom_sqla.execution.rankings import Ranks, Unranked
 from strom_sqla.plan.catalog import Table
@@ -37,12 +34,9 @@ from strom_sqla.store.placement import host
 
 ZEROING = -1  # in the place of a launch's number
 
-_Ready: TypeAlias = tuple[int, Kernel, int, int, list[Buffer]]  # a launch's number, and the arguments of `Queue.launch`
-
 _GROWTH = 4
 _READ_AHEAD = 64 * 1024  # bytes of a result that are read with the status words, before its size is known
 _UNCOUNTED = 1024  # bytes of a result, which no limit on host memory refuses
-_PADDING = 16  # so that no buffer is empty, and a wide load may end past the last text
 _FAULTS = {
     Fault.CANNOT_HOLD: "a value that the device cannot hold",
     Fault.TOO_MANY_ROWS: "a scalar subquery with more than one row",
@@ -91,7 +85,7 @@ class Run:
     def __init__(
         self,
         program: Program,
-        kernels: Sequence[Kernel],
+        launches: Launches,
         layout: ParameterLayout,
         device: Device,
         queue: Queue,
@@ -99,12 +93,15 @@ class Run:
         sizes: dict[Capacity, int],
         pause: Pause | None,
     ) -> None:
-        self._program, self._kernels, self._layout = program, kernels, layout
+        self._program, self._launches, self._layout = program, launches, layout
         self._allocate, self._queue, self._pause = device.allocate, queue, pause
         self._tables, self._sizes = tables, sizes
-        self._buffers: dict[BufferName, Buffer] = {}
+        self._buffers: list[Buffer | None] = [None] * launches.count
+        for table, read in launches.columns.items():
+            columns = tables[table].columns
+            for slot, position, part in read:
+                self._buffers[slot] = columns[position][part]
         self._to_zero: list[tuple[Buffer, int]] = []
-        self._control: list[Buffer] = []
         self.status: list[int] = []
         self.launched: list[Launched] = []  # on a timed queue
 
@@ -118,9 +115,9 @@ class Run:
             self._queue.abandon()
             raise
         finally:
-            self._release()
-            for buffer in self._control:
-                buffer.release()
+            self._release(self._launches.working)
+            if parameters := self._buffers[PARAMETERS]:
+                parameters.release()
 
     def count(self, count: Count | FirstRow) -> int:
         if isinstance(count, FirstRow):
@@ -131,20 +128,20 @@ class Run:
 
     def _execute(self, words: NDArray[np.uint64]) -> tuple[NDArray[np.uint64], bytes]:
         queue, program, output = self._queue, self._program, self._program.output
-        self._control.append(parameters := self._allocate(words.nbytes + _PADDING))
-        status = queue.status(status_bytes := 8 * program.status_words)
+        self._buffers[PARAMETERS] = parameters = self._allocate(words.nbytes + PADDING)
+        self._buffers[STATUS] = status = queue.status(status_bytes := 8 * program.status_words)
         results = [output.rows] if output.text is None else [output.rows, output.text]
         resumed: Launch | None = None
         while True:
             # All memory is taken before anything is queued, so that a shortage wastes no work.
-            launches = self._launches_from(resumed, parameters, status)
+            self._allocate_lacking(sizing := self._launches.sizing(self._sizes))
             ahead = [(buffer := self._buffer(name), min(buffer.size, _READ_AHEAD)) for name in results]
             queue.write(parameters, self._layout.sized(words, self._sizes, resumed))
             if resumed is None:
                 self._to_zero.append((status, status_bytes))
             else:
                 queue.write(status, np.array(self.status, np.uint64))
-            self._launch(launches)
+            self._launch([step for step in sizing.steps if step.block >= resumed.block] if resumed else sizing.steps)
             state, *read = queue.read((status, status_bytes), *ahead)
             self.status = state.view(np.uint64).tolist()
             self._require_ranks()
@@ -169,7 +166,7 @@ class Run:
         """Comes first, since all else may be only the consequence of a wrong order."""
         for ranking in self._program.rankings:
             if used := self.status[ranking.counter]:
-                buffer = self._buffers[ranking.missing]
+                buffer = self._buffer(ranking.missing)
                 (missing,) = self._queue.read((buffer, min(used, buffer.size)))
                 raise Unranked(ranking.collation, set(missing.tobytes().split(b"\0")))
 
@@ -189,41 +186,31 @@ class Run:
         """Text that found no room was left empty, so any fault may be only its consequence."""
         return [c for c in self._program.capacities if c.unit is Unit.BYTES and self.status[c.counter] > self._sizes[c]]
 
-    def _launches_from(self, first: Launch | None, parameters: Buffer, status: Buffer) -> list[_Ready]:
-        program, ready = self._program, []
-        for number, (launch, kernel) in enumerate(zip(program.launches, self._kernels, strict=True)):
-            size = self._size(launch.size)
-            if (first is None or launch.block >= first.block) and size > launch.needed_above:
-                items = min(-(-size // launch.items_per_work_item), program.most_work_items)
-                buffers = [parameters, status, *map(self._buffer, launch.buffers)]
-                ready.append((number, kernel, max(-(-items // kernel.group_size), 1), launch.block, buffers))
-        return ready
+    def _allocate_lacking(self, sizing: Sizing) -> None:
+        buffers = self._buffers
+        for slot, nbytes, is_zeroed in sizing.buffers:
+            if buffers[slot] is None:
+                buffers[slot] = buffer = self._allocate(nbytes)
+                if is_zeroed:
+                    self._to_zero.append((buffer, nbytes))
 
-    def _launch(self, launches: Sequence[_Ready]) -> None:
-        queue, zeroed, self._to_zero = self._queue, self._to_zero, []
+    def _launch(self, steps: Sequence[Step]) -> None:
+        queue, buffers, zeroed, self._to_zero = self._queue, self._buffers, self._to_zero, []
         queue.zero(*zeroed)
         if queue.is_timed:
             self.launched.append(Launched(ZEROING, sum(queue.seconds()), sum(nbytes for _, nbytes in zeroed)))
-        for _, kernel, groups, block, buffers in launches:
-            queue.launch(kernel, groups, block, buffers)
+        for _, kernel, groups, block, slots in steps:
+            queue.launch(kernel, groups, block, [buffers[slot] for slot in slots])
         if self._pause:
             queue.watch(self._pause)
         if queue.is_timed:
-            for (number, *_, buffers), seconds in zip(launches, queue.seconds(), strict=True):
-                self.launched.append(Launched(number, seconds, sum(buffer.size for buffer in buffers[2:])))
+            for step, seconds in zip(steps, queue.seconds(), strict=True):
+                nbytes = sum(buffer.size for slot in step.slots[2:] if (buffer := buffers[slot]))
+                self.launched.append(Launched(step.number, seconds, nbytes))
 
-    def _size(self, size: Size) -> int:
-        return size if isinstance(size, int) else self._sizes[size]
-
-    def _buffer(self, name: BufferName) -> Buffer:
-        if isinstance(name, ColumnBuffer):
-            return self._tables[name.table].columns[name.position][name.part]
-        if isinstance(name, Builtin):
-            name = self._program.scratch
-        if (buffer := self._buffers.get(name)) is None:
-            buffer = self._buffers[name] = self._allocate(self._size(name.size) * name.item_bytes + _PADDING)
-            if name.zeroed:
-                self._to_zero.append((buffer, buffer.size))
+    def _buffer(self, name: WorkBuffer) -> Buffer:
+        buffer = self._buffers[self._launches.working[name]]
+        assert buffer is not None
         return buffer
 
     def _make_room(self) -> Launch | None:
@@ -242,7 +229,7 @@ class Run:
         grown = [capacity for capacity in full if self._grow(capacity)]
         if not grown:
             raise Declined("An intermediate result is larger than the device can address.")
-        self._release()
+        self._release(self._launches.working)
         return None
 
     def _grow(self, capacity: Capacity) -> bool:
@@ -257,16 +244,19 @@ class Run:
         if not self._grow(capacity):
             raise Declined("An intermediate result has more rows than the device can address.")
         self.status[capacity.counter], self.status[FULL_WORD] = written, 0
-        names = [name for name in self._buffers if isinstance(name, WorkBuffer) and name.size is capacity]
-        old = [self._buffers.pop(name) for name in names]
+        # The rows' own buffer is the first that a launch names.
+        first, *others = (name for name in self._launches.working if name.size is capacity)
+        old, self._buffers[self._launches.working[first]] = self._buffer(first), None
         try:
-            # The rows' own buffer was the first to be asked for.
-            self._queue.copy(old[0], self._buffer(names[0]), written * names[0].item_bytes)
+            self._release(others)
+            self._allocate_lacking(self._launches.sizing(self._sizes))
+            self._queue.copy(old, self._buffer(first), written * first.item_bytes)
         finally:
             self._queue.abandon()
-            for buffer in old:
-                buffer.release()
+            old.release()
 
-    def _release(self) -> None:
-        while self._buffers:
-            self._buffers.popitem()[1].release()
+    def _release(self, names: Iterable[WorkBuffer]) -> None:
+        for slot in map(self._launches.working.__getitem__, names):
+            if buffer := self._buffers[slot]:
+                buffer.release()
+                self._buffers[slot] = None

@@ -1,7 +1,7 @@
 """What a name in a statement can stand for."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from strom_sqla.plan.types import INT8, SqlType
 
@@ -20,7 +20,10 @@ class Table:
 
     identity: Hashable  # the backend's own key
     name: str  # for people
-    columns: tuple[TableColumn, ...] = field(hash=False)  # tables are looked up for every launch
+    columns: tuple[TableColumn, ...]
+
+    def __hash__(self) -> int:
+        return hash(self.name)
 
     def column(self, position: int) -> TableColumn:
         return TableColumn("(row identity)", INT8) if position == IDENTITY else self.columns[position]

@@ -6,6 +6,7 @@ from benchmarks import tpch
 from strom_sqla import last_report
 from strom_sqla.cluster import columns
 from tests.database import assert_declined, assert_same, compare
+from tests.differential.campaign import Campaign, run
 from tests.execution.conftest import TABLES
 from tests.execution.test_stages import QUERIES, create_lines
 from tests.test_tpch import SCALE
@@ -37,6 +38,12 @@ def test_operators(tables, name, monkeypatch):
     monkeypatch.setattr(columns, "LEAST_SHARED_ROWS", 1000)
     assert_same(tables, QUERIES[name][0])
     assert len(last_report(tables.engine).parts) == 3
+
+
+def test_generated_queries(cluster, postgres_server):
+    tally = run(Campaign(0, range(6), variants=3, jobs=1, cluster=cluster.scheduler_address), postgres_server)
+    assert not tally.faults, "\n".join(tally.faults)
+    assert tally.share_on_device > 0.7
 
 
 def test_the_database_still_has_its_say(tables):

@@ -6,8 +6,11 @@ import signal
 import sys
 import tempfile
 import time
+from contextlib import nullcontext
+from dataclasses import replace
 
 from strom_sqla.router.report import printable
+from tests.cluster.conftest import started
 from tests.differential.campaign import Campaign, run
 from tests.differential.judging import Verdict
 from tests.postgres_server import PostgresServer
@@ -24,6 +27,7 @@ def read_arguments():
     parser.add_argument("--shrink-seconds", type=float, default=30, help="for each fault")
     parser.add_argument("--schedule", choices=["cpu", "gpu"], help="default: the device's own")
     parser.add_argument("--room", type=int, help="run every plan in stages, as on a device with so many bytes")
+    parser.add_argument("--cluster", action="store_true", help="run on three Dask workers, sharing out every table")
     parser.add_argument("--hostile", action="store_true", help="use tiny buffers and chunks, and a constant hash")
     return parser.parse_args()
 
@@ -41,7 +45,7 @@ def summary(tally):
 
 
 def main():
-    given, started = read_arguments(), time.monotonic()
+    given, began = read_arguments(), time.monotonic()
     numbers = given.only or range(given.shapes)
     campaign = Campaign(
         given.seed, numbers, given.variants, given.jobs, given.seconds, given.shrink_seconds, given.hostile, given.room
@@ -54,8 +58,10 @@ def main():
         os.environ.setdefault("STROM_CACHE_DIR", programs)
         os.environ.setdefault("POCL_CACHE_DIR", f"{programs}/pocl")
         os.environ.setdefault("CUDA_CACHE_DISABLE", "1")
-        tally = run(campaign, server, lambda finding: print(printable(finding), end="\n\n", flush=True))
-    print(*map(printable, summary(tally)), f"{time.monotonic() - started:.0f} s", sep="\n")
+        with started(3) if given.cluster else nullcontext() as cluster:
+            campaign = replace(campaign, cluster=cluster and cluster.scheduler_address)
+            tally = run(campaign, server, lambda finding: print(printable(finding), end="\n\n", flush=True))
+    print(*map(printable, summary(tally)), f"{time.monotonic() - began:.0f} s", sep="\n")
     return bool(tally.faults)
 
 

@@ -39,6 +39,7 @@ class Campaign:
     shrink_seconds: float = 30
     is_hostile: bool = False
     room: int | None = None
+    cluster: str | None = None  # a scheduler's address
 
 
 @dataclass
@@ -168,6 +169,8 @@ def _serve(campaign, urls, pipe):
         hostile.apply(patch)
     if campaign.room:
         hostile.in_pieces(patch, campaign.room)
+    if campaign.cluster:
+        hostile.on_cluster(patch, campaign.cluster)
     # Only one process may have a DuckDB file open.
     original = Path(urls["duckdb"].removeprefix("duckdb:///"))
     own = shutil.copy(original, tempfile.mkdtemp(dir=original.parent))
