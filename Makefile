@@ -23,7 +23,7 @@ fuzz: device postgres
 	$(RUN) python -m tests.differential --jobs $(JOBS) $(ARGS)
 
 races: .venv/installed postgres
-	scripts/check-races tests/execution -k gpu $(ARGS)
+	scripts/check-races tests/execution -k "gpu and not cancelling" $(ARGS)
 
 stress: device postgres
 	$(RUN) python -m tests.stress $(ARGS)

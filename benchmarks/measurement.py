@@ -90,7 +90,7 @@ def measure_arrow(
     """As `measure`, for results that are too large for rows. Only the last run's answers are compared."""
     with plain.connect() as oracle, accelerated.connect() as subject:
         reads = {
-            oracle: lambda text: oracle.exec_driver_sql(text).cursor.to_arrow_table(),
+            oracle: lambda text: oracle.connection.sql(text).to_arrow_table(),
             subject: lambda text: strom_sqla.read_arrow(text, subject),
         }
         tables, seconds, reports = {}, {oracle: [], subject: []}, []

@@ -22,7 +22,7 @@ _MOST_KEY_WORDS = 63
 _ENTRY_BYTES = 16
 # How many runs a pass merges: first of single rows, then while runs are short or cut short, then for the rest.
 _GPU_FAN_INS = (32, 8, 4)
-_CPU_FAN_INS = (4, 2, 2)
+_CPU_FAN_INS = (4, 2, 2)  # After the first pass, the kernel merges only pairs.
 _SHORT_RUN = 4096
 
 

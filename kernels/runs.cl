@@ -10,8 +10,10 @@ typedef struct {
 } sorted_rows;
 
 INLINE bool keys_agree(const sorted_rows *sorted, uint a, uint b) {
-    global const ulong *x = sorted->rows + sorted->entries[a].y * sorted->row_words;
-    global const ulong *y = sorted->rows + sorted->entries[b].y * sorted->row_words;
+    const ulong2 first = sorted->entries[a], second = sorted->entries[b];
+    if (!(sorted->text_words & 1) && (first.x != second.x || sorted->key_words == 1)) return first.x == second.x;
+    global const ulong *x = sorted->rows + (ulong)(uint)first.y * sorted->row_words;
+    global const ulong *y = sorted->rows + (ulong)(uint)second.y * sorted->row_words;
     for (uint word = 0; word < sorted->key_words; word++) {
         if (x[word] == y[word]) continue;
         if (!(sorted->text_words >> word & 1)) return false;

@@ -6,8 +6,10 @@ There builds run in parallel, stall no launch, and can be stopped when they hang
 import contextlib
 import os
 import pickle
+import shutil
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from pathlib import Path
@@ -28,12 +30,15 @@ class Compiled(NamedTuple):
 
 class _Process:
     def __init__(self) -> None:
+        # Where two processes build one source in the same folder, PoCL can make a binary that aborts whoever loads it.
+        self._folder = tempfile.mkdtemp(prefix="strom-compiler-")
+        path = os.pathsep.join(str(entry) for entry in sys.path if entry)
         self._child = subprocess.Popen(
-            [sys.executable, "-P", str(_PROGRAM)],
+            [sys.executable, "-P", str(_PROGRAM), self._folder],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(str(entry) for entry in sys.path if entry)},
+            env={**os.environ, "PYTHONPATH": path, "POCL_CACHE_DIR": self._folder},
             start_new_session=True,  # Ctrl-C is for the parent
         )
 
@@ -57,6 +62,7 @@ class _Process:
         self._child.kill()
         with contextlib.suppress(OSError), self._child:  # closes the pipes
             pass
+        shutil.rmtree(self._folder, ignore_errors=True)
         return self._child.wait()
 
 

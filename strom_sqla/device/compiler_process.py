@@ -1,11 +1,12 @@
 """The program of a compiler process: reads requests from its input, and writes binaries and logs to its output.
 
-It runs as a script and imports nothing of the package, so that it starts quickly.
+It runs as a script and imports nothing of the package, so that it starts quickly. Its argument is its own folder.
 """
 
 import os
 import pickle
 import queue
+import shutil
 import sys
 import threading
 from functools import cache
@@ -43,12 +44,17 @@ def _compile(place: tuple[int, int, str], source: str, options: str) -> tuple[by
     return binary, f"{complaint}{log}".strip()
 
 
+def _end() -> None:
+    shutil.rmtree(sys.argv[1], ignore_errors=True)
+    os._exit(0)
+
+
 def _listen(requests: "queue.Queue[Any]") -> None:
     try:
         while True:
             requests.put(pickle.load(sys.stdin.buffer))
     finally:
-        os._exit(0)  # the parent has gone, so even a build under way is of no use
+        _end()  # the parent has gone, so even a build under way is of no use
 
 
 def _serve() -> None:
@@ -61,7 +67,7 @@ def _serve() -> None:
             pickle.dump(_compile(*requests.get(timeout=_IDLE_SECONDS)), answers)
             answers.flush()
     finally:
-        os._exit(0)
+        _end()
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 """Turns the words of a result into Arrow arrays, with no Python object for a row."""
 
+import os
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
@@ -8,22 +10,31 @@ import pyarrow as pa
 from strom_sqla.codegen.forms import Form
 from strom_sqla.codegen.program import TEXT_LENGTH_BITS
 from strom_sqla.execution.decoding import Integers
-from strom_sqla.execution.result import Result
+from strom_sqla.execution.result import Packed, Result
 from strom_sqla.plan.types import Kind
+from strom_sqla.store.strings import dictionary_parts, strings_of
 
 _MOST_DIGITS = 38
+_CHUNK_ROWS = 2**16  # few enough that their fields stay in the processor's cache
 
 
 def to_arrays(result: Result, types: Sequence[pa.DataType | None]) -> list[pa.Array | None]:
     """Gives None for a column without a type, and for one that only Python's values can hold."""
-    columns: list[list[pa.Array | None]] = [[] for _ in types]
-    for piece in result.pieces:
-        for arrays, (form, parts), wanted in zip(columns, piece.decoder.by_value(piece.rows), types, strict=True):
-            arrays.append(None if wanted is None else _column(form, parts, piece.text, wanted))
-    return [
-        None if any(each is None for each in arrays) else pa.concat_arrays(arrays) if arrays[1:] else arrays[0]
-        for arrays in columns
-    ]
+
+    def convert(piece: Packed, start: int) -> list[pa.Array | None]:
+        values = zip(piece.decoder.by_value(piece.rows[start : start + _CHUNK_ROWS]), types, strict=True)
+        return [
+            None if wanted is None else _column(form, parts, piece.text, wanted) for (form, parts), wanted in values
+        ]
+
+    def joined(arrays: Sequence[pa.Array | None]) -> pa.Array | None:
+        return None if any(each is None for each in arrays) else pa.concat_arrays(arrays)
+
+    chunks = [(piece, start) for piece in result.pieces for start in range(0, len(piece.rows) or 1, _CHUNK_ROWS)]
+    if len(chunks) == 1:
+        return convert(*chunks[0])
+    with ThreadPoolExecutor(os.cpu_count(), "strom-decode") as pool:  # numpy and Arrow release the interpreter's lock
+        return list(pool.map(joined, zip(*pool.map(convert, *zip(*chunks, strict=True)), strict=True)))
 
 
 def _column(form: Form, parts: Integers, text: bytes, wanted: pa.DataType) -> pa.Array | None:
@@ -40,8 +51,8 @@ def _present(form: Form, parts: Integers, text: bytes, wanted: pa.DataType) -> p
         case Kind.TEXT if form.type.padded:
             return None
         case Kind.TEXT if form.coding is not None:
-            codes, values = pa.array(first).dictionary_encode(), form.coding.dictionary.values
-            array = pa.array([values[code] for code in codes.dictionary.to_pylist()], wanted).take(codes.indices)
+            dictionary = form.coding.dictionary
+            array = strings_of(dictionary_parts(dictionary), len(dictionary.values), pa.large_string()).take(first)
         case Kind.TEXT:
             array = referenced_texts(first, text).view(pa.large_string())
         case Kind.BOOL:

@@ -21,6 +21,7 @@ MANY_ROWS = 10_000  # from here on, a column in which nine rows of ten differ ga
 COUNTED_ROWS = 2**21  # up to here, the distinct values of a column without a dictionary are counted exactly
 MOST_BYTES = 2**32 - 1
 
+_BYTES = pa.large_binary()
 _parts: WeakKeyDictionary[Dictionary, dict[Part, Array]] = WeakKeyDictionary()
 
 
@@ -70,9 +71,9 @@ def parts_of(strings: pa.Array) -> dict[Part, Array]:
     return {Part.OFFSETS: offsets.astype(np.uint32), Part.BYTES: content}
 
 
-def strings_of(parts: Mapping[Part, Array], count: int) -> pa.Array:
+def strings_of(parts: Mapping[Part, Array], count: int, arrow_type: pa.DataType = _BYTES) -> pa.Array:
     offsets = parts[Part.OFFSETS].view(np.uint8)[: 4 * (count + 1)].view(np.uint32).astype(np.int64)
-    return pa.Array.from_buffers(pa.large_binary(), count, [None, *map(pa.py_buffer, (offsets, parts[Part.BYTES]))])
+    return pa.Array.from_buffers(arrow_type, count, [None, *map(pa.py_buffer, (offsets, parts[Part.BYTES]))])
 
 
 def _too_long(chunks: Chunks) -> Unfit | None:

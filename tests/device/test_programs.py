@@ -5,6 +5,7 @@ import time
 from unittest import mock
 
 import numpy as np
+import psutil
 import pytest
 
 import strom_sqla
@@ -175,3 +176,12 @@ def test_builds_without_a_usable_cache_folder(tmp_path):
     (tmp_path / "file").touch()
     device = opened(tmp_path / "file")
     assert answer(device, device.programs.request(writing(8), (), True, 1)) == 8
+
+
+def test_each_compiler_builds_in_a_folder_of_its_own():
+    processes = [compiler._Process(), compiler._Process()]
+    folders = {psutil.Process(each._child.pid).environ()["POCL_CACHE_DIR"] for each in processes}
+    assert len(folders) == 2 and all(map(os.path.isdir, folders))
+    for process in processes:
+        process.stop()
+    assert not any(map(os.path.exists, folders))
