@@ -8,20 +8,20 @@ from strom_sqla.cluster import columns
 from tests.database import assert_declined, assert_same, compare
 from tests.differential.campaign import Campaign, run
 from tests.execution.conftest import TABLES
-from tests.execution.test_stages import QUERIES, create_lines
+from tests.execution.test_stages import QUERIES, QUICK_BUILDS, create_lines
 from tests.test_tpch import SCALE
 
 
 @pytest.fixture(scope="module", params=tpch.DATABASES)
 def loaded(request, make_database, cluster):
-    with make_database(request.param, strom_cluster=cluster.scheduler_address) as database:
+    with make_database(request.param, strom_cluster=cluster.scheduler_address, **QUICK_BUILDS) as database:
         tpch.load(database.plain, SCALE)
         yield database
 
 
 @pytest.fixture(scope="module")
 def tables(make_database, cluster):
-    with make_database("postgresql", strom_cluster=cluster.scheduler_address) as database:
+    with make_database("postgresql", strom_cluster=cluster.scheduler_address, **QUICK_BUILDS) as database:
         database.run(*TABLES)
         yield create_lines(database)
 

@@ -13,6 +13,8 @@ from strom_sqla.device import Queue
 from tests import explosion
 from tests.database import assert_same
 
+pytestmark = pytest.mark.timeout(120)
+
 
 @contextmanager
 def once_kernels_run(monkeypatch, action):
@@ -79,8 +81,12 @@ def test_statement_timeout(postgres_database):
         assert errors[0] == errors[1] and "database" not in last_report(connection).timings
 
 
-def test_ctrl_c(duckdb_database, schedule, monkeypatch):
+def test_ctrl_c(duckdb_database, schedule, monkeypatch, request):
     duckdb_database.run(explosion.TABLE)
+    # A process that a shell has started in the background ignores the signal.
+    request.addfinalizer(
+        partial(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
+    )
     once = [partial(signal.raise_signal, signal.SIGINT)]
     with once_kernels_run(monkeypatch, lambda: once and once.pop()()), pytest.raises(KeyboardInterrupt):
         duckdb_database.engine.connect().exec_driver_sql(explosion.ENDLESS)

@@ -7,6 +7,7 @@ from tests import hostile
 from tests.database import Failure, assert_same
 from tests.execution.conftest import TABLES
 
+QUICK_BUILDS = {"strom_kernel_optimize": False}  # Stages have many kernels, and other tests cover those.
 LINES = """CREATE TABLE lines AS SELECT CAST(i / 4 AS INTEGER) AS fact, CAST(i * 13 % 3001 AS INTEGER) AS other,
     CAST(i % 9 AS INTEGER) AS n, CASE WHEN i % 17 <> 0 THEN 'line ' || i END AS label,
     INTERVAL '1 hour' * (i % 50) AS span FROM generate_series(1, 12000) AS s(i)"""
@@ -58,7 +59,7 @@ def create_lines(database):
 @pytest.fixture(scope="module", params=[("duckdb", "gpu"), ("postgresql", "cpu")], ids="-".join)
 def cramped(request, make_database):
     backend, schedule = request.param
-    with pytest.MonkeyPatch.context() as patch, make_database(backend) as database:
+    with pytest.MonkeyPatch.context() as patch, make_database(backend, **QUICK_BUILDS) as database:
         patch.setenv("STROM_SCHEDULE", schedule)
         hostile.in_pieces(patch, 8000)
         database.run(*TABLES)
