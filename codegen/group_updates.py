@@ -12,6 +12,7 @@ from strom_sqla.codegen.accumulators import Merge, Term
 from strom_sqla.codegen.group_tables import DirectTable, HashTable
 from strom_sqla.codegen.kernel import Kernel
 from strom_sqla.codegen.program import WorkBuffer, power_of_two
+from strom_sqla.plan.envelopes import rounded_up
 
 _GPU_LOCAL_BYTES = 24 * 1024  # leaves room for several work-groups on a compute unit
 _CPU_LOCAL_BYTES = 256 * 1024
@@ -19,6 +20,7 @@ _RESERVED_LOCAL_BYTES = 1024
 _MOST_COPIES = 32
 _TAG_BYTES = 4
 _ROWS_PER_RUN = 1.5
+_ROWS_PER_LINE = 4
 _ROWS_PER_CACHED_GROUP = 64  # below this, a line is seldom used twice by one work-group
 
 
@@ -37,12 +39,18 @@ def update_groups(
     updates = _Updates(kernel, buffer, merged)
     wanted = _GPU_LOCAL_BYTES if program.on_gpu else _CPU_LOCAL_BYTES
     room = min(wanted, program.target.local_memory - _RESERVED_LOCAL_BYTES) // (8 * len(merged) + _TAG_BYTES)
+    is_small = isinstance(table, DirectTable) and table.slots <= power_of_two(room + 1) // 2
+    lines = power_of_two(table.slots) if isinstance(table, DirectTable) else 0
+    if not program.on_gpu and isinstance(table, DirectTable) and not is_small:
+        # Even lines that overflow a core's cache beat atomics, if there are rows enough to repay merging them.
+        lines = rounded_up(table.slots)
+        fits = lines * 8 * len(merged) <= program.target.local_memory - _RESERVED_LOCAL_BYTES
+        is_small = fits and rows >= lines * program.most_work_items * _ROWS_PER_LINE
     room = power_of_two(room + 1) // 2
     copies_for = (lambda lines: max(min(room // lines, _MOST_COPIES), 1)) if program.on_gpu else lambda lines: 1
     if isinstance(table, DirectTable) and table.slot == "0" and room:
         updates.in_registers(copies_for(1))
-    elif isinstance(table, DirectTable) and table.slots <= room:
-        lines = power_of_two(table.slots)
+    elif is_small:
         updates.declare(lines, copies_for(lines), tagged=False)
         updates.in_line(table.slot, [code for _, _, code in merged])
     elif room and groups <= 4 * room and rows >= groups * _ROWS_PER_CACHED_GROUP:

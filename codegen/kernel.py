@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from strom_sqla.codegen.builder import ProgramBuilder, largest
 from strom_sqla.codegen.code import Code
@@ -14,9 +15,18 @@ from strom_sqla.codegen.program import BufferName, Builtin, Capacity, Count, Res
 
 ROW = "row"  # the position in the pipeline's source
 _SECTOR_BYTES = 32  # the least that a GPU reads from memory
+_CPU_SPARE_BYTES = 4096
 _UNROLLED_LINES = 120
 _UNROLLED_ROWS = 2**20
 _ELEMENT_BYTES = {"uchar": 1, "ushort": 2, "uint": 4, "ulong": 8, "float": 4, "double": 8}
+
+
+class Progress(NamedTuple):
+    """How far a work-item has come, as C expressions."""
+
+    turn: str  # of the loop
+    written: str  # output rows, since the start of that turn
+    tallies: tuple[str, ...]  # as they were then
 
 
 class Kernel:
@@ -37,8 +47,8 @@ class Kernel:
         self.setup = Code()  # once for each work-item, before the loop
         self._loop = Loop(program.on_gpu)
         self.code = self._loop.body
-        self._row_start = self.code.place()
-        self.finish = Code()  # once for each work-item, after the loop
+        self.after_loop = Code()  # once for each work-item that reaches the loop's end
+        self.finish = Code()  # once for each work-item, even one that was stopped
         self.after_barrier = Code()  # once the whole work-group has finished
         self.fills: list[Capacity] = []
         self._count = count
@@ -145,6 +155,11 @@ class Kernel:
             return self.word(count.limit)
         return f"clamp((long){self.counter(count.counter)} - {self.word(count.skip)}, 0L, {self.word(count.most)})"
 
+    def room_for_text(self, heap: BufferName, capacity: Capacity, stem: str) -> str:
+        """The members of a `kern_context` that allocates there."""
+        room = f"{self.writes(heap, 'uchar', stem)}, {self.word(capacity)}, &{self.counter(capacity.counter)}"
+        return f"{room}, {0 if self.program.on_gpu else _CPU_SPARE_BYTES}"
+
     def load(self, buffer: BufferName, ctype: str, index: str) -> str:
         """An element of a column. One that most sectors are read for anyway is loaded a tile at a time."""
         pointer = self.reads(buffer, ctype, "column")
@@ -167,16 +182,16 @@ class Kernel:
             self.setup.add("uint turns = 0;")
         self.code.add("if (kern_stopped(status, &turns)) goto done;")
 
-    def suspend_point(self) -> None:
-        """Skips what an earlier launch has emitted for this source row. `suspend` must follow."""
+    def suspend_point(self) -> Progress:
+        """Comes before each output row, and skips those that an earlier launch has written."""
         self._resume_points = self.writes(WorkBuffer(self.program.most_work_items, 8), "uint2", "resume_points")
-        self.code.add("if (emitted++ < resume.y && row == resume.x) continue;")
+        self.code.add("emitted++;", "if (resume.y) { resume.y--; continue; }")
+        return Progress(self._loop.turn, "emitted - 1", tuple(f"{name}_before" for name, _ in self._tallies))
 
-    def suspend(self) -> None:
-        """Stops this work-item, so that the next launch emits the current output row first."""
-        self.code.add(
-            "stopped = (uint2)(row, emitted - 1);", *(f"{name} = {name}_before;" for name, _ in self._tallies)
-        )
+    def suspend(self, at: Progress) -> None:
+        """Stops this work-item, so that the next launch goes on from there."""
+        self.code.add(f"stopped = (uint2)({at.turn}, {at.written});")
+        self.code.add(*(f"{name} = {value};" for (name, _), value in zip(self._tallies, at.tallies, strict=True)))
         self.stop_for_room()
 
     def launch(self) -> None:
@@ -190,9 +205,7 @@ class Kernel:
         rows = self.word(self.size) if self._count is None else self.count(self._count)
         scratch = "0, 0, 0"
         if self._allocates:
-            capacity = self.program.scratch_capacity
-            pointer = self.writes(Builtin.SCRATCH, "uchar", "scratch")
-            scratch = f"{pointer}, {self.word(capacity)}, &{self.counter(capacity.counter)}"
+            scratch = self.room_for_text(Builtin.SCRATCH, self.program.scratch_capacity, "scratch")
         loop, ending = self._write_loop(), self._ending()
 
         source = Code()
@@ -216,19 +229,18 @@ class Kernel:
 
     def _write_loop(self) -> Code:
         code, loop = Code(), self._loop
-        first = loop.first_row
+        first = loop.first_turn
         if self._resume_points is not None:
-            assert loop.sieve is None
             saved = f"{self._resume_points}[get_global_id(0)]"
-            code.add(f"const uint2 resume = {self.word(Resuming.FLAG)} ? {saved} : (uint2)((uint)({first}), 0U);")
+            code.add(f"uint2 resume = {self.word(Resuming.FLAG)} ? {saved} : (uint2)((uint)({first}), 0U);")
             code.add("uint2 stopped = (uint2)(UINT_MAX, 0U);")
             self.finish.add(f"{saved} = stopped;")
-            self._row_start.add("uint emitted = 0;", *(f"const uint {n}_before = {n};" for n, _ in self._tallies))
+            loop.turn_start.add("uint emitted = 0;", *(f"const uint {n}_before = {n};" for n, _ in self._tallies))
             first = "resume.x"
         loop.body.add(*"}" * self._open_loops)
         unrolled = (loop.body, self.functions) if loop.sieve is None else (loop.sieve,)
         small = sum(1 for part in unrolled for _ in part.lines()) <= _UNROLLED_LINES
-        code.add(loop.write(first, unroll=small and largest(self.size) >= _UNROLLED_ROWS))
+        code.add(loop.write(first, unroll=small and largest(self.size) >= _UNROLLED_ROWS), self.after_loop)
         return code
 
     def _ending(self) -> Code:

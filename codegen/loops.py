@@ -14,6 +14,7 @@ TILE = 4  # neighbouring rows that a GPU work-item loads at once
 _SIEVE_TILES = 8  # whose rows fill the 32 bits of a mask
 _SIEVE_ROWS = 1024  # on a CPU
 _TILES = f"(rows + {TILE - 1}) / {TILE}"
+_DEPTH = f"clamp({_TILES} / (uint)get_global_size(0), 1U, {_SIEVE_TILES}U)"
 
 
 @dataclass(slots=True)
@@ -21,6 +22,7 @@ class Loop:
     on_gpu: bool
     body: Code = field(default_factory=Code)
     sieve: Code | None = None  # clears `passing` for a row to drop
+    turn_start: Code = field(default_factory=Code)
     tile_loads: dict[str, tuple[str, str]] = field(default_factory=dict)  # element type and variable, by pointer
 
     @property
@@ -28,26 +30,37 @@ class Loop:
         return TILE if self.tile_loads else 1
 
     @property
-    def first_row(self) -> str:
-        return f"get_global_id(0) * {self.tile}" if self.on_gpu else "kern_range_start(rows, get_global_id(0))"
+    def turn(self) -> str:
+        """Names the place at which a suspended loop can start again: a row, or all that one pass of the sieve tests."""
+        return "row" if self.sieve is None else "base"
+
+    @property
+    def first_turn(self) -> str:
+        if not self.on_gpu:
+            return "kern_range_start(rows, get_global_id(0))"
+        if self.sieve is None:
+            return f"get_global_id(0) * {self.tile}"
+        return f"get_group_id(0) * get_local_size(0) * {_DEPTH} + get_local_id(0)"
 
     def write(self, first: str, unroll: bool) -> Code:
-        """Runs from the row `first` on. A loop with a sieve can start only at `first_row`."""
+        """Runs from the turn `first` on."""
         code = Code()
         if not self.on_gpu:
             code.add("const uint end = kern_range_start(rows, get_global_id(0) + 1);")
             if self.sieve is not None:
-                self._sifted_range(code, self.sieve)
+                self._sifted_range(code, self.sieve, first)
             else:
-                code.add(f"for (uint row = {first}; row < end; row++) {{", self.body, "}")
+                code.add(f"for (uint row = {first}; row < end; row++) {{", self.turn_start, self.body, "}")
         elif self.sieve is not None:
-            self._sifted_tiles(code, self.sieve, unroll)
+            self._sifted_tiles(code, self.sieve, first, unroll)
         elif self.tile_loads:
             with code.block(f"for (uint tile = {first} / {TILE}; tile < {_TILES}; tile += get_global_size(0))"):
-                skips = "row >= rows" if first == self.first_row else f"row >= rows || row < {first}"
-                self._lanes(code, unroll, f"if ({skips}) continue;", self.body)
+                skips = "row >= rows" if first == self.first_turn else f"row >= rows || row < {first}"
+                self._lanes(code, unroll, f"if ({skips}) continue;", self.turn_start, self.body)
         else:
-            code.add(f"for (uint row = {first}; row < rows; row += get_global_size(0)) {{", self.body, "}")
+            code.add(
+                f"for (uint row = {first}; row < rows; row += get_global_size(0)) {{", self.turn_start, self.body, "}"
+            )
         return code
 
     def _lanes(self, code: Code, unroll: bool, *body: str | Code) -> None:
@@ -58,12 +71,11 @@ class Loop:
         with code.block(f"for (uint lane = 0; lane < {TILE}; lane++{shifts})"):
             code.add(f"const uint row = tile * {TILE} + lane;", *body)
 
-    def _sifted_tiles(self, code: Code, sieve: Code, unroll: bool) -> None:
+    def _sifted_tiles(self, code: Code, sieve: Code, first: str, unroll: bool) -> None:
         code.add(f"const uint tiles = {_TILES}, width = get_local_size(0), items = get_global_size(0);")
-        code.add(f"const uint depth = clamp(tiles / items, 1U, {_SIEVE_TILES}U);")
-        start = "get_group_id(0) * width * depth + get_local_id(0)"
-        with code.block(f"for (uint base = {start}; base < tiles; base += items * depth)"):
-            code.add("uint survivors = 0;", f"#pragma unroll {2 if unroll else 1}")
+        code.add(f"const uint depth = {_DEPTH};")
+        with code.block(f"for (uint base = {first}; base < tiles; base += items * depth)"):
+            code.add(self.turn_start, "uint survivors = 0;", f"#pragma unroll {2 if unroll else 1}")
             with code.block("for (uint step = 0; step < depth; step++)"):
                 code.add("const uint wanted = base + step * width, tile = min(wanted, tiles - 1);")
                 record = f"survivors |= (uint)passing << (step * {TILE} + lane);"
@@ -72,9 +84,9 @@ class Loop:
                 code.add("const uint bit = 31 - clz(survivors & -survivors);")
                 code.add(f"const uint row = (base + bit / {TILE} * width) * {TILE} + bit % {TILE};", self.body)
 
-    def _sifted_range(self, code: Code, sieve: Code) -> None:
-        with code.block(f"for (uint base = {self.first_row}; base < end; base += {_SIEVE_ROWS})"):
-            code.add(f"ulong verdicts[{_SIEVE_ROWS // 8}] = {{0}};  // a byte for each row")
+    def _sifted_range(self, code: Code, sieve: Code, first: str) -> None:
+        with code.block(f"for (uint base = {first}; base < end; base += {_SIEVE_ROWS})"):
+            code.add(self.turn_start, f"ulong verdicts[{_SIEVE_ROWS // 8}] = {{0}};  // a byte for each row")
             code.add(f"const ulong length = min(end - base, {_SIEVE_ROWS}U);")
             with code.block("for (ulong step = 0; step < length; step++)"):
                 code.add("const ulong row = base + step;", "bool passing = true;", sieve)

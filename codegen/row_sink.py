@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from strom_sqla.codegen.builder import MOST_ROWS
 from strom_sqla.codegen.conversions import convert
 from strom_sqla.codegen.forms import CType, Form, Value, common_form
-from strom_sqla.codegen.kernel import ROW
+from strom_sqla.codegen.kernel import ROW, Kernel, Progress
 from strom_sqla.codegen.layout import Layout
 from strom_sqla.codegen.program import Capacity, Count, Output, Size, Unit, WorkBuffer
 from strom_sqla.codegen.relations import Relation, packed_readers, row_buffer, store_row
@@ -16,6 +16,7 @@ from strom_sqla.codegen.streams import Row, Stream
 from strom_sqla.plan.expressions import Column
 
 _HEADROOM = 1.5  # over the estimated number of rows
+_BATCH_WORDS = 512
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,23 +49,63 @@ def write_rows(
     capacity = program.capacity(Unit.ROWS, min(sum(stream.estimate for stream in streams) * _HEADROOM, most), most)
     buffer = None
     for number, stream in enumerate(streams):
-        row = stream.open(may_suspend=True)
+        row = stream.open()
         kernel = row.kernel
         kernel.fills.append(capacity)
-        kernel.suspend_point()
+        progress = kernel.suspend_point()
         words = encode(number, row)
-        position = kernel.let("ulong", f"atom_inc(&{kernel.counter(capacity.counter)})", "position")
-        if wanted is not None:
-            # While the buffer is too small, positions past its end are handed out again after it has grown.
-            enough = kernel.word(wanted)
-            kernel.code.add(f"if ({position} >= {enough} && {enough} <= {kernel.word(capacity)}) goto done;")
-        with kernel.code.block(f"if ({position} >= {kernel.word(capacity)})"):
-            kernel.suspend()
         buffer = buffer or row_buffer(capacity, len(words))
-        store_row(kernel, buffer, position, words)
+        if program.on_gpu or wanted is not None:
+            _append(kernel, progress, buffer, capacity, words, wanted)
+        else:
+            _append_in_batches(kernel, progress, buffer, capacity, words)
         kernel.launch()
     assert buffer is not None
     return Written(buffer, Count(most, capacity.counter))
+
+
+def _append(
+    kernel: Kernel, progress: Progress, buffer: WorkBuffer, capacity: Capacity, words: Sequence[str], wanted: int | None
+) -> None:
+    position = kernel.let("ulong", f"atom_inc(&{kernel.counter(capacity.counter)})", "position")
+    if wanted is not None:
+        # While the buffer is too small, positions past its end are handed out again after it has grown.
+        enough = kernel.word(wanted)
+        kernel.code.add(f"if ({position} >= {enough} && {enough} <= {kernel.word(capacity)}) goto done;")
+    with kernel.code.block(f"if ({position} >= {kernel.word(capacity)})"):
+        kernel.suspend(progress)
+    store_row(kernel, buffer, position, words)
+
+
+def _append_in_batches(
+    kernel: Kernel, progress: Progress, buffer: WorkBuffer, capacity: Capacity, words: Sequence[str]
+) -> None:
+    """Cores that share a counter wait for each other, so a work-item gathers rows before it takes places for them."""
+    width = buffer.item_bytes // 8
+    size = max(_BATCH_WORDS // width, 1)
+    first = Progress("first_turn", "first_written", tuple(kernel.name("first_tally") for _ in progress.tallies))
+    marks = [(first.turn, progress.turn), (first.written, progress.written)]
+    marks += zip(first.tallies, progress.tallies, strict=True)
+
+    def flush() -> None:
+        position = kernel.let("ulong", f"atom_add(&{kernel.counter(capacity.counter)}, gathered)", "position")
+        room = f"sub_sat((ulong){kernel.word(capacity)}, {position})"
+        fitting = kernel.let("uint", f"min((ulong)gathered, {room})", "fitting")
+        target = f"{kernel.writes(buffer, 'ulong', 'output')}[{position} * {width} + i]"
+        kernel.code.add(f"for (uint i = 0; i < {fitting} * {width}; i++) {target} = batch[i];")
+        with kernel.code.block(f"if ({fitting} < gathered)"):
+            kernel.suspend(first._replace(written=f"{first.written} + {fitting}"))
+        kernel.code.add("gathered = 0;")
+
+    kernel.locals.add(f"local ulong batch[{size * width}];")
+    kernel.setup.add("uint gathered = 0;", *(f"uint {name} = 0;" for name, _ in marks))
+    with kernel.code.block("if (gathered == 0)"):
+        kernel.code.add(*(f"{name} = {value};" for name, value in marks))
+    kernel.code.add(*(f"batch[gathered * {width} + {number}] = {word};" for number, word in enumerate(words)))
+    with kernel.code.block(f"if (++gathered == {size})"):
+        flush()
+    with kernel.writing(kernel.after_loop), kernel.code.block("if (gathered)"):
+        flush()
 
 
 def union(streams: Sequence[Stream], inputs: Sequence[Sequence[Column]], outputs: Sequence[Column]) -> Relation:
@@ -131,9 +172,7 @@ def write_result(stream: Stream, columns: Sequence[Column]) -> Output:
         values = [row.value(column) for column in columns]
         if heap is not None and capacity is not None:
             kernel.use("strings")
-            place = (
-                f"{kernel.writes(heap, 'uchar', 'text')}, {kernel.word(capacity)}, &{kernel.counter(capacity.counter)}"
-            )
+            place = kernel.room_for_text(heap, capacity, "text")
             kernel.setup.add(f"kern_context result_text = {{0, false, {place}}};")
             kernel.finish.add("kern_fail(cx, result_text.fault);")
             values = [copied(row, value, "&result_text") for value in values]

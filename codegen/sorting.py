@@ -1,4 +1,4 @@
-"""Sorts and top-k: rows are written behind their keys, and `kernels/sort.cl` orders their positions."""
+"""Sorts and top-k: rows are written behind their keys, and a merge sort orders their positions."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from strom_sqla.codegen.builder import MOST_ROWS, largest
 from strom_sqla.codegen.comparisons import codes_ascend, in_plain_order, key_of
 from strom_sqla.codegen.forms import CType, Value, boolean
-from strom_sqla.codegen.kernel import Kernel
+from strom_sqla.codegen.kernel import ROW, Kernel
 from strom_sqla.codegen.layout import Layout
-from strom_sqla.codegen.program import Builtin, Word, WorkBuffer
-from strom_sqla.codegen.relations import Relation, packed_readers
+from strom_sqla.codegen.program import Builtin, Word, WorkBuffer, power_of_two
+from strom_sqla.codegen.relations import Relation, packed_readers, row_word
 from strom_sqla.codegen.row_sink import Written, copied, write_rows
 from strom_sqla.codegen.streams import Row, Stream
 from strom_sqla.errors import Declined
@@ -20,10 +20,12 @@ from strom_sqla.plan.nodes import SortKey
 
 _MOST_KEY_WORDS = 63
 _ENTRY_BYTES = 16
-# How many runs a pass merges: first of single rows, then while runs are short or cut short, then for the rest.
+_ENTRY_KEY_BITS = 96
+# How many runs a GPU's pass merges: first of single rows, then while runs are short or cut short, then for the rest.
 _GPU_FAN_INS = (32, 8, 4)
-_CPU_FAN_INS = (4, 2, 2)  # After the first pass, the kernel merges only pairs.
+_MOST_INSERTED = 128  # A CPU finds up to so many first rows of a block by insertion.
 _SHORT_RUN = 4096
+_PREFETCH_ROWS = 24
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +68,11 @@ def sort(
     _launch_passes(stream, written, keys, entries, half_word, keep)
 
     def position(kernel: Kernel, index: str) -> str:
-        return kernel.let("uint", f"{result.order(kernel)}[{index}].y", "position")
+        order = result.order(kernel)
+        if index == ROW and not program.on_gpu:
+            later = f"{order}[min({ROW} + {_PREFETCH_ROWS}, rows - 1)].y"
+            kernel.code.add(f"PREFETCH(&{row_word(kernel, written.rows, f'(uint){later}', len(keys.words))});")
+        return kernel.let("uint", f"{order}[{index}].y", "position")
 
     readers = [reader.through(position) for reader in packed_readers(written.rows, layout, len(keys.words))]
     relation = Relation(written.size, written.count, dict(zip(columns, readers, strict=True)))
@@ -83,6 +89,11 @@ class _KeyWords:
         self.ends: list[int] = []
         self.text = 0
         self.descending_text = 0
+        self._bits = 0  # up to the end of the last field
+
+    @property
+    def fit_an_entry(self) -> bool:
+        return not self.text and self._bits <= _ENTRY_KEY_BITS
 
     def add(self, row: Row, keys: Sequence[SortKey]) -> None:
         parts = [(part, descending) for key in keys for part, descending in _parts(row, key)]
@@ -90,6 +101,7 @@ class _KeyWords:
         inverted = [0] * layout.words
         for fields, (part, descending) in zip(layout.fields, parts, strict=True):
             for (field,) in fields:
+                self._bits = max(self._bits, 64 * (len(self.words) + field.word + 1) - field.shift)
                 if part.form.ctype is CType.TEXT:
                     self.text |= 1 << len(self.words) + field.word
                     self.descending_text |= descending << len(self.words) + field.word
@@ -121,13 +133,15 @@ def _launch_passes(
     stream: Stream, written: Written, keys: _KeyWords, entries: WorkBuffer, half_word: int, keep: int
 ) -> None:
     program, count = stream.program, written.count
-    first, short, long = _GPU_FAN_INS if program.on_gpu else _CPU_FAN_INS
-    order = [written.rows.item_bytes // 8, len(keys.words), keys.text, keys.descending_text]
+    block = min(program.tuning.sorted_block, MOST_ROWS if keep <= _MOST_INSERTED else power_of_two(keep + 1) // 2)
+    first, short, long = _GPU_FAN_INS if program.on_gpu else (block, 2, 2)
+    library = "sort_gpu" if program.on_gpu else "sort_cpu"
+    order = [written.rows.item_bytes // 8, len(keys.words), keys.text, keys.descending_text, int(keys.fit_an_entry)]
     sizes: list[Word] = [count.counter or 0, count.skip, count.limit, written.size, half_word, keep]
     run, half = 1, 0
     while run == 1 or run < min(largest(written.size), count.most):
         fan_in = first if run == 1 else short if min(run, keep) < _SHORT_RUN else long
-        words = [*order, *sizes, run, fan_in, half, int(not program.on_gpu)]
+        words = [*order, *sizes, run, fan_in, half]
         buffers = (written.rows, entries, Builtin.SCRATCH)
-        program.launch("", ["sort"], buffers, words, written.size, needed_above=run if run > 1 else -1)
+        program.launch("", [library], buffers, words, written.size, needed_above=run if run > 1 else -1)
         run, half = run * fan_in, 1 - half

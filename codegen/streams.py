@@ -183,10 +183,10 @@ class Stream:
             kernel.survival *= step.share
         return row
 
-    def open(self, may_suspend: bool = False) -> Row:
+    def open(self) -> Row:
         """Starts the pipeline's kernel. The caller adds the sink and launches it."""
         kernel = Kernel(self.program, self.source.size, self.source.count, self.source.tiled)
-        sifted = () if may_suspend else self._sieve()
+        sifted = self._sieve()
         if sifted:
             with kernel.sifting():
                 self.at(kernel, ROW, [Step(step.sift, step.share) for step in sifted if step.sift])

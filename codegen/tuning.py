@@ -15,6 +15,7 @@ class Tuning:
     rows_per_lookup_entry: int = 16
     least_lookup_rows: int = 50_000
     least_sifted_rows: int = 2_000
+    sorted_block: int = 8192  # rows that a CPU sorts in its first pass; a power of two above 1
 
 
 CURRENT = Tuning()

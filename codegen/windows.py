@@ -48,6 +48,8 @@ def window(stream: Stream, node: Window) -> Stream:
             case ValueAt(argument, where):
                 reader = _reader_at(stream, argument)
                 stream = stream.define(call.output, reader.form.or_null(), partial(_value_at, reader, where, marks))
+            case FrameReduction() as frame if _counts_rows(stream, frame):
+                stream = stream.define(call.output, position, partial(_frame_length, frame, marks))
             case FrameReduction() as frame:
                 if call.output not in frames:
                     frames |= _reduce_frames(stream, [other for other in calls if other.output not in frames], marks)
@@ -90,7 +92,11 @@ def _landmark(ordered: Sorted, landmark: Landmark, row: Row) -> Value:
         heap = kernel.reads(Builtin.SCRATCH, "uchar", "heap") if ordered.text_words else "0"
         buffers = f"{entries}, {kernel.reads(ordered.rows, 'ulong', 'rows')}, {heap}"
         sizes = f"{rows}, {ordered.rows.item_bytes // 8}, {words}, {ordered.text_words}UL"
-        code = f"run_{'start' if starts else 'end'}((sorted_rows){{{buffers}, {sizes}}}, {row.index})"
+        arguments = f"(sorted_rows){{{buffers}, {sizes}}}, {row.index}"
+        code = f"run_{'start' if starts else 'end'}({arguments})"
+        if not kernel.program.on_gpu and row.index == ROW:
+            last = kernel.once(f"{entries.removeprefix('in->')}_run_{words}", "uint2", lambda: "(uint2)(0U)")
+            code = f"run_around({arguments}, &{last}).{'x' if starts else 'y'}"
     return kernel.value(counting("", stream.most).form, code)
 
 
@@ -123,6 +129,7 @@ def _reduce_frames(stream: Stream, calls: Sequence[WindowCall], marks: _Marks) -
         for call in calls
         if isinstance(call.function, FrameReduction)
         and set(ex.columns_of(*call.function.arguments)) <= stream.forms.keys()
+        and not _counts_rows(stream, call.function)
     }
     rankings = {
         output: _rank(stream, frame, marks[Landmark.ROW])
@@ -162,7 +169,13 @@ def _ranked_value(by_rank: Reader, best: int, type: SqlType, kernel: Kernel, wor
     return cast(kernel, by_rank.read_if(kernel, f"({rank} - 1)", f"{rank} != 0"), type)
 
 
-def _frame(tree: Tree, finish: Finish, frame: FrameReduction, marks: _Marks, row: Row) -> Value:
+def _counts_rows(stream: Stream, frame: FrameReduction) -> bool:
+    """Then the answer needs no tree."""
+    is_sure = all(isinstance(each, Column) and not stream.forms[each].nullable for each in frame.arguments)
+    return frame.reduction is Reduction.COUNT and is_sure
+
+
+def _bounds(frame: FrameReduction, marks: _Marks, row: Row) -> tuple[str, str]:
     kernel, (first, last) = row.kernel, _partition(row, marks)
     start, end = (
         kernel.let(
@@ -170,5 +183,15 @@ def _frame(tree: Tree, finish: Finish, frame: FrameReduction, marks: _Marks, row
         )
         for bound in (frame.start, frame.end)
     )
-    word: Callable[[int], str] = cache(lambda number: tree.reduce(kernel, number, start, end))
-    return finish(kernel, word)
+    return start, end
+
+
+def _frame_length(frame: FrameReduction, marks: _Marks, row: Row) -> Value:
+    start, end = _bounds(frame, marks, row)
+    return row.kernel.value(row.value(marks[Landmark.ROW]).form, f"sub_sat({end}, {start})")
+
+
+def _frame(tree: Tree, finish: Finish, frame: FrameReduction, marks: _Marks, row: Row) -> Value:
+    start, end = _bounds(frame, marks, row)
+    word: Callable[[int], str] = cache(lambda number: tree.reduce(row.kernel, number, start, end))
+    return finish(row.kernel, word)

@@ -12,6 +12,13 @@
 #define PEEK(pointer) (*(pointer))
 #endif
 
+// OpenCL's own `prefetch` does nothing on PoCL.
+#if defined(__x86_64__) || defined(__aarch64__)
+#define PREFETCH(pointer) __builtin_prefetch((const void *)(ulong)(pointer))
+#else
+#define PREFETCH(pointer)
+#endif
+
 #define FOR_EACH_IN_GROUP(i, count) for (uint i = get_local_id(0); i < (count); i += get_local_size(0))
 
 // All launches are queued at once, so each must do nothing if an earlier one gave up or ran out of room.

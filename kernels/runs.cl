@@ -2,7 +2,7 @@
 // requires: strings
 
 typedef struct {
-    global const ulong2 *entries;  // as sort.cl leaves them
+    global const ulong2 *entries;  // see sort_order.cl
     global const ulong *rows;
     global const uchar *heap;
     uint count, row_words, key_words;
@@ -38,3 +38,11 @@ INLINE uint run_reach(const sorted_rows *sorted, uint row, int direction, uint r
 
 INLINE uint run_start(sorted_rows sorted, uint row) { return row - run_reach(&sorted, row, -1, row); }
 INLINE uint run_end(sorted_rows sorted, uint row) { return row + 1 + run_reach(&sorted, row, 1, sorted.count - row - 1); }
+
+// Both ends, for a work-item that takes rows in turn. `last` keeps those of the run that it was in.
+INLINE uint2 run_around(sorted_rows sorted, uint row, uint2 *last) {
+    if (row < last->x || row >= last->y) {
+        *last = (uint2)(row == last->y ? row : run_start(sorted, row), run_end(sorted, row));
+    }
+    return *last;
+}

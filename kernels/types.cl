@@ -38,6 +38,9 @@ typedef struct {
     global uchar *scratch;
     ulong scratch_size;
     volatile global ulong *scratch_used;
+    // Cores that share a counter wait for each other, so on a CPU a work-item takes more bytes than it needs at once.
+    uint most_spare, spare;
+    ulong spare_start, taken;
 } kern_context;
 
 // After a fault the statement runs in the database, so the caller may return any value that is safe to use.
@@ -85,11 +88,20 @@ INLINE global uchar *text_allocate(kern_context *cx, ulong length, text *result)
         kern_fail(cx, FAULT_CANNOT_HOLD);
         return 0;
     }
-    const ulong start = atom_add(cx->scratch_used, length);
-    if (start + length > cx->scratch_size) {
-        kern_fail(cx, FAULT_SCRATCH_FULL);
-        return 0;
+    ulong start = cx->spare_start;
+    if (!cx->most_spare || length > cx->spare) {
+        const uint spare = min(cx->taken / 8, (ulong)cx->most_spare);
+        start = atom_add(cx->scratch_used, length + spare);
+        if (start + length + spare > cx->scratch_size) {
+            kern_fail(cx, FAULT_SCRATCH_FULL);
+            return 0;
+        }
+        for (uint i = 0; i < spare; i++) cx->scratch[start + length + i] = 0;  // The host may decode the gaps too.
+        cx->spare = length + spare;
+        cx->taken += cx->spare;
     }
+    cx->spare -= length;
+    cx->spare_start = start + length;
     *result = (text){cx->scratch + start, (uint)length, start};
     return cx->scratch + start;
 }

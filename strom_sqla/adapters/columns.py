@@ -47,11 +47,11 @@ _PYTHON_TYPES = {int: pa.types.is_integer, float: pa.types.is_float64, str: pa.t
 class Column(NamedTuple):
     name: str
     described: Sequence[Any]  # the cursor's description of it
-    values: pa.Array | Sequence[Any]
+    values: pa.ChunkedArray | Sequence[Any]
 
     def python_values(self) -> Sequence[Any]:
         """As a row would have them."""
-        if not isinstance(self.values, pa.Array):
+        if not isinstance(self.values, pa.ChunkedArray):
             return self.values
         values: list[Any] = self.values.to_pylist()
         return [None if value is None else int(value) for value in values] if self.is_huge_integer else values
@@ -108,11 +108,11 @@ def _from_rows(rows: Sequence[Any], description: Sequence[Any]) -> list[Any]:
     for at, wanted in enumerate(map(_exact_type, description)):
         first = next((value for value in columns[at] if value is not None), None)
         if wanted is not None and _PYTHON_TYPES.get(type(first), lambda _: False)(wanted):
-            columns[at] = pa.array(columns[at], wanted)
+            columns[at] = pa.chunked_array([columns[at]], wanted)
     return columns
 
 
-def _from_duckdb(connection: Connection, cursor: Any, description: Sequence[Any]) -> list[pa.Array] | None:
+def _from_duckdb(connection: Connection, cursor: Any, description: Sequence[Any]) -> list[pa.ChunkedArray] | None:
     """Not for dates and timestamps, whose infinite values differ between Arrow and Python."""
     if connection.dialect.name != "duckdb":
         return None
@@ -121,15 +121,15 @@ def _from_duckdb(connection: Connection, cursor: Any, description: Sequence[Any]
         return None
     with catch_warnings(action="ignore", category=UserWarning):  # of a copy, which is still faster than rows
         table = cursor.to_arrow_table()
-    return [column.combine_chunks().cast(each, safe=False) for column, each in zip(table.columns, types, strict=True)]
+    return [column.cast(each, safe=False) for column, each in zip(table.columns, types, strict=True)]
 
 
 def as_table(columns: Sequence[Column]) -> pa.Table:
     return pa.Table.from_arrays(list(map(_as_array, columns)), [column.name for column in columns])
 
 
-def _as_array(column: Column) -> pa.Array:
-    if isinstance(column.values, pa.Array):
+def _as_array(column: Column) -> pa.Array | pa.ChunkedArray:
+    if isinstance(column.values, pa.ChunkedArray):
         return column.values
     inferred, described = pa.array(column.values, pa.decimal128(38, 0) if column.is_huge_integer else None), None
     if inferred.type == pa.null() or _family(inferred.type) == _family(arrow_type(column.described)):

@@ -40,16 +40,16 @@ def _series(column: Column, coerce_float: bool, backend: str) -> Any:
             return pandas.Series(array.cast(dtype.pyarrow_dtype), dtype=dtype)
         if not isinstance(dtype, np.dtype):
             return pandas.Series(dtype.__from_arrow__(array))
-        values = array.to_numpy(zero_copy_only=False, writable=True)
+        values = np.require(array.to_numpy(), requirements="W")
         if values.dtype == dtype:
             return pandas.Series(values, dtype=dtype, copy=False)
     return as_pandas_would(column.python_values())
 
 
-def _widened(column: Column, coerce_float: bool, backend: str) -> pa.Array | None:
+def _widened(column: Column, coerce_float: bool, backend: str) -> pa.ChunkedArray | None:
     """In the type of Python's values, if that holds them all exactly and pandas treats them all alike."""
     array = column.values
-    if not isinstance(array, pa.Array):
+    if not isinstance(array, pa.ChunkedArray):
         return None
     try:
         if pa.types.is_integer(array.type) or column.is_huge_integer:
@@ -63,9 +63,10 @@ def _widened(column: Column, coerce_float: bool, backend: str) -> pa.Array | Non
     return None if pa.types.is_date(array.type) else array
 
 
-def _doubles(decimals: pa.Array) -> pa.Array | None:
+def _doubles(decimals: pa.ChunkedArray) -> pa.ChunkedArray | None:
     """Arrow's own cast is not correctly rounded. A quotient of two exact doubles is."""
-    digits = decimals.view(pa.decimal128(38, 0)).cast(pa.int64())
+    whole = pa.decimal128(38, 0)
+    digits = pa.chunked_array([chunk.view(whole) for chunk in decimals.chunks], whole).cast(pa.int64())
     least, most = (each.as_py() or 0 for each in pc.min_max(digits).values())
     if max(-least, most) > _EXACT_IN_A_DOUBLE or decimals.type.scale > _LARGEST_EXACT_POWER:
         return None

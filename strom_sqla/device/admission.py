@@ -1,7 +1,8 @@
 """Admits runs to a device, each with a queue of its own."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from strom_sqla.device.queue import Pause, Queue
 
@@ -39,3 +40,14 @@ class Admission:
                 self._idle.append(queue)
             self._room += MOST_RUNS if alone else 1
             self._changed.notify_all()
+
+    @contextmanager
+    def further_queue(self) -> Iterator[Queue]:
+        """For a run that has entered."""
+        with self._changed:
+            queue = self._idle.pop() if self._idle else self._open_queue(False)
+        try:
+            yield queue
+        finally:
+            with self._changed:
+                self._idle.append(queue)

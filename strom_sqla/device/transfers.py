@@ -15,6 +15,7 @@ Bytes: TypeAlias = NDArray[np.uint8]
 
 STAGE_BYTES = 8 << 20
 _MOST_PENDING_WRITES = 256
+_LEAST_DIRECT_BYTES = STAGE_BYTES // 8  # that a CPU device copies straight to their place, with a wait of their own
 
 
 def as_bytes(data: Any) -> Bytes:
@@ -39,6 +40,7 @@ class Transfers:
         self._writes: list[Any] = []
         self._read_lock = threading.Lock()
         self._upload_lock = threading.Lock()
+        self._needs_stage = not queue.device.type & cl.device_type.CPU
 
     @cached_property
     def _read_stage(self) -> Bytes:
@@ -93,6 +95,9 @@ class Transfers:
             under_way: list[tuple[Any, Bytes, Bytes]] = []
             used = 0
             for (buffer, nbytes), result in zip(requests, results, strict=True):
+                if nbytes > _LEAST_DIRECT_BYTES and not self._needs_stage:
+                    self._direct._enqueue_read_buffer(self._queue, buffer.handle, result[:nbytes], 0, None, True)
+                    continue
                 for start in range(0, nbytes, STAGE_BYTES):
                     size = min(nbytes - start, STAGE_BYTES)
                     if used + size > STAGE_BYTES:

@@ -18,8 +18,10 @@ _MOST_DIGITS = 38
 _CHUNK_ROWS = 2**16  # few enough that their fields stay in the processor's cache
 
 
-def to_arrays(result: Result, types: Sequence[pa.DataType | None]) -> list[pa.Array | None]:
+def to_arrays(result: Result, types: Sequence[pa.DataType | None]) -> list[pa.ChunkedArray | None]:
     """Gives None for a column without a type, and for one that only Python's values can hold."""
+    if result.arrays:
+        return list(result.arrays)
 
     def convert(piece: Packed, start: int) -> list[pa.Array | None]:
         values = zip(piece.decoder.by_value(piece.rows[start : start + _CHUNK_ROWS]), types, strict=True)
@@ -27,14 +29,14 @@ def to_arrays(result: Result, types: Sequence[pa.DataType | None]) -> list[pa.Ar
             None if wanted is None else _column(form, parts, piece.text, wanted) for (form, parts), wanted in values
         ]
 
-    def joined(arrays: Sequence[pa.Array | None]) -> pa.Array | None:
-        return None if any(each is None for each in arrays) else pa.concat_arrays(arrays)
+    def joined(arrays: Sequence[pa.Array | None]) -> pa.ChunkedArray | None:
+        return None if any(each is None for each in arrays) else pa.chunked_array(arrays)
 
     chunks = [(piece, start) for piece in result.pieces for start in range(0, len(piece.rows) or 1, _CHUNK_ROWS)]
     if len(chunks) == 1:
-        return convert(*chunks[0])
+        return [joined([array]) for array in convert(*chunks[0])]
     with ThreadPoolExecutor(os.cpu_count(), "strom-decode") as pool:  # numpy and Arrow release the interpreter's lock
-        return list(pool.map(joined, zip(*pool.map(convert, *zip(*chunks, strict=True)), strict=True)))
+        return list(map(joined, zip(*pool.map(convert, *zip(*chunks, strict=True)), strict=True)))
 
 
 def _column(form: Form, parts: Integers, text: bytes, wanted: pa.DataType) -> pa.Array | None:

@@ -1,9 +1,9 @@
 """What one execution of a statement brings to its runs."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from strom_sqla.device import Pause
 from strom_sqla.execution.parameters import Verdicts
@@ -41,3 +41,6 @@ class Execution(NamedTuple):
     pause: Pause = time.sleep
     fetch_answers: FetchAnswers = _without_database
     source_of: Callable[[Table, TableVersion], Source] = _without_database
+    arrow_types: Sequence[Any] | None = (
+        None  # where the result is wanted as Arrow's arrays; None for a column without one
+    )

@@ -6,11 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from time import perf_counter
+from typing import Any
 
 from strom_sqla.codegen.pipelines import generate
 from strom_sqla.codegen.program import Capacity, OperatorCounts, Unit, power_of_two
 from strom_sqla.codegen.target import Schedule, Target
-from strom_sqla.device import Build, Device, Queue, bytes_per_second
+from strom_sqla.device import Build, Device, OutOfMemory, Queue, bytes_per_second
+from strom_sqla.execution import unpacking
 from strom_sqla.execution.context import Execution, FetchAnswers, Unbuilt
 from strom_sqla.execution.decoding import Decoder
 from strom_sqla.execution.launches import Launches
@@ -23,7 +25,7 @@ from strom_sqla.plan.facts import Facts
 from strom_sqla.plan.nodes import Node, scanned_columns
 from strom_sqla.plan.statistics import Domain, TableProfile
 from strom_sqla.store import TableVersion
-from strom_sqla.store.placement import Lease
+from strom_sqla.store.placement import HostShortage, Lease
 
 # How much more room the next run gets than any so far has used.
 _HEADROOM = {Unit.ROWS: 1.25, Unit.SLOTS: 2.0, Unit.BYTES: 1.25}
@@ -45,6 +47,11 @@ def check_support(plan: Node, facts: Facts, fetch_answers: FetchAnswers) -> None
 
 def _lookup_table(call: Call, domain: Domain) -> Table:
     return Table((call.function, call.arguments[0].type, domain), call.function.name, ())
+
+
+def _await(build: Build, execution: Execution) -> None:
+    while not build.done(_BUILD_POLL_SECONDS):
+        execution.pause(0)
 
 
 class PreparedPlan:
@@ -86,8 +93,7 @@ class PreparedPlan:
             if not execution.waits and not self.ready():
                 raise Unbuilt
             for build in builds:
-                while not build.done(_BUILD_POLL_SECONDS):
-                    execution.pause(0)
+                _await(build, execution)
             self._launches = Launches(self._program, [build.kernel() for build in builds])
         if execution.is_timed:
             bytes_per_second(self._device)
@@ -103,18 +109,38 @@ class PreparedPlan:
             extents[table] = Extent(version.profile.rows, columns)
         return extents
 
-    def run(self, queue: Queue, tables: Mapping[Table, Extent], execution: Execution) -> Result:
+    def run(
+        self, queue: Queue, tables: Mapping[Table, Extent], execution: Execution, may_unpack: bool = False
+    ) -> Result:
+        """With `may_unpack`, a large result that is wanted as arrays may come as arrays."""
         program, started = self._program, perf_counter()
         pause = None if self._is_short else execution.pause
         assert self._launches, "build comes first"
         run = Run(program, self._launches, self._layout, self._device, queue, tables, dict(self._sizes), pause)
-        rows, text = run.execute(execution.values, execution.verdicts, execution.ranks)
+        with run:
+            run.execute(execution.values, execution.verdicts, execution.ranks)
+            arrays = self._unpacked(run, tables, execution) if may_unpack and execution.arrow_types else None
+            pieces = () if arrays else (Packed(self._decoder, *run.read()),)
         self._learn(run.status)
         self._is_short = not program.may_explode and perf_counter() - started < _SHORT_SECONDS
         count = run.count
         operators = [OperatorRows(o.name, count(o.rows_in), count(o.rows_out), o.beneath) for o in program.operators]
         kernels = tuple(map(self._time_of, run.launched))
-        return Result((Packed(self._decoder, rows, text),), tuple(operators), kernels=kernels)
+        return Result(pieces, tuple(operators), kernels=kernels, arrays=arrays)
+
+    def _unpacked(self, run: Run, tables: Mapping[Table, Extent], execution: Execution) -> Sequence[Any] | None:
+        output, types = self._program.output, execution.arrow_types or ()
+        if (count := run.count(output.count)) < unpacking.LEAST_ROWS or not unpacking.can_unpack(output.layout, types):
+            return None
+        build = self._device.programs.request("", ("columns",), self._optimize_kernels, self._program.group_size)
+        if not execution.waits and not build.done():
+            return None
+        _await(build, execution)
+        work = unpacking.Unpacking(self._device, build.kernel(), output.layout, types, tables, *run.keep_only_result())
+        try:
+            return work.arrays(count, execution)
+        except (OutOfMemory, HostShortage):  # Packed rows take less.
+            return None
 
     def _answers(self, fetch_answers: FetchAnswers, call: Call, domain: Domain) -> tuple[Table, TableProfile]:
         table = _lookup_table(call, domain)

@@ -182,7 +182,7 @@ class DevicePlan:
 
     def _run_whole(self, tables: Mapping[Table, TableVersion], execution: Execution, queue: Queue) -> Result:
         with placement.Lease() as lease:
-            return self._whole.run(queue, self._whole.whole(lease, tables), execution)
+            return self._whole.run(queue, self._whole.whole(lease, tables), execution, may_unpack=True)
 
 
 def unordered(statistics: Statistics, columns: frozenset[tuple[Table, int]]) -> Statistics:

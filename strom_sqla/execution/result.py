@@ -1,6 +1,6 @@
 """What a run brings back: packed rows, which are decoded only in the form that is asked for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
@@ -49,14 +49,15 @@ class Packed:
 
 @dataclass(frozen=True, slots=True)
 class Result:
-    pieces: tuple[Packed, ...]  # in order; at least one
+    pieces: tuple[Packed, ...]  # in order; at least one, unless there are `arrays`
     operators: tuple[OperatorRows, ...]
     parts: tuple[DevicePart, ...] = ()
     kernels: tuple[KernelTime, ...] = ()
+    arrays: Sequence[Any] | None = None  # Arrow's, where the device has made them
 
     @property
     def row_count(self) -> int:
-        return sum([len(piece.rows) for piece in self.pieces])
+        return len(self.arrays[0]) if self.arrays else sum([len(piece.rows) for piece in self.pieces])
 
     def columns(self) -> list[list[Any]]:
         each = [piece.decoder.columns(piece.rows, memoryview(piece.text)) for piece in self.pieces]

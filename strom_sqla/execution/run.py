@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -80,7 +80,7 @@ class Launched(NamedTuple):
 
 
 class Run:
-    """`sizes` is changed as buffers grow. With `pause`, it can be cancelled while the kernels run."""
+    """A context that holds its buffers. `sizes` is changed as they grow. With `pause`, its kernels can be cancelled."""
 
     def __init__(
         self,
@@ -102,22 +102,20 @@ class Run:
             for slot, position, part in read:
                 self._buffers[slot] = columns[position][part]
         self._to_zero: list[tuple[Buffer, int]] = []
+        self._results = [name for name in (program.output.rows, program.output.text) if name is not None]
+        self._read_ahead: list[NDArray[np.uint8]] = []
         self.status: list[int] = []
         self.launched: list[Launched] = []  # on a timed queue
 
-    def execute(
-        self, values: Sequence[Datum], verdicts: Verdicts, ranks: Mapping[str, Ranks]
-    ) -> tuple[NDArray[np.uint64], bytes]:
-        """Returns the result's rows and text."""
-        try:
-            return self._execute(self._layout.fill(values, verdicts, ranks, self.count))
-        except BaseException:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        if failure:
             self._queue.abandon()
-            raise
-        finally:
-            self._release(self._launches.working)
-            if parameters := self._buffers[PARAMETERS]:
-                parameters.release()
+        self._release(self._launches.working)
+        if parameters := self._buffers[PARAMETERS]:
+            parameters.release()
 
     def count(self, count: Count | FirstRow) -> int:
         if isinstance(count, FirstRow):
@@ -126,11 +124,11 @@ class Run:
             return count.of(self._tables[count.table].rows)
         return count.most if count.counter is None else count.of(self.status[count.counter])
 
-    def _execute(self, words: NDArray[np.uint64]) -> tuple[NDArray[np.uint64], bytes]:
-        queue, program, output = self._queue, self._program, self._program.output
+    def execute(self, values: Sequence[Datum], verdicts: Verdicts, ranks: Mapping[str, Ranks]) -> None:
+        queue, program, results = self._queue, self._program, self._results
+        words = self._layout.fill(values, verdicts, ranks, self.count)
         self._buffers[PARAMETERS] = parameters = self._allocate(words.nbytes + PADDING)
         self._buffers[STATUS] = status = queue.status(status_bytes := 8 * program.status_words)
-        results = [output.rows] if output.text is None else [output.rows, output.text]
         resumed: Launch | None = None
         while True:
             # All memory is taken before anything is queued, so that a shortage wastes no work.
@@ -142,14 +140,23 @@ class Run:
             else:
                 queue.write(status, np.array(self.status, np.uint64))
             self._launch([step for step in sizing.steps if step.block >= resumed.block] if resumed else sizing.steps)
-            state, *read = queue.read((status, status_bytes), *ahead)
+            state, *self._read_ahead = queue.read((status, status_bytes), *ahead)
             self.status = state.view(np.uint64).tolist()
             self._require_ranks()
             self._require_verdicts()
             if not self.status[FAULT_WORD] and not self.status[FULL_WORD] and not self._listed():
-                break
+                return
             resumed = self._make_room()
 
+    def keep_only_result(self) -> tuple[Buffer, Buffer | None]:
+        """Gives its rows and text."""
+        self._release([name for name in self._launches.working if name not in self._results])
+        rows, *text = map(self._buffer, self._results)
+        return rows, text[0] if text else None
+
+    def read(self) -> tuple[NDArray[np.uint64], bytes]:
+        """Gives the result's rows and text."""
+        queue, output, results, read = self._queue, self._program.output, self._results, self._read_ahead
         lengths = [self.count(output.count) * output.rows.item_bytes]
         if output.text is not None and isinstance(output.text.size, Capacity):
             lengths.append(self.status[output.text.size.counter])

@@ -1,20 +1,17 @@
 """Runs a task on this process's devices, each of which takes a share of the pieces by its speed."""
 
-import threading
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 from strom_sqla.device import Device, OutOfMemory, bytes_per_second
-from strom_sqla.errors import Declined
 from strom_sqla.execution.context import Execution
 from strom_sqla.execution.pieces import Piece, cut
 from strom_sqla.execution.prepared import PreparedPlan
 from strom_sqla.execution.result import Result
 from strom_sqla.execution.staged import LEAST_ROWS, row_bound, summed, together
 from strom_sqla.execution.streaming import Stream, aligned
+from strom_sqla.execution.threads import at_once
 from strom_sqla.plan.catalog import Table
 from strom_sqla.plan.facts import Facts
 from strom_sqla.plan.nodes import Scan, descendants, scanned_columns
@@ -22,12 +19,9 @@ from strom_sqla.plan.stages import Task
 from strom_sqla.plan.statistics import TableProfile
 from strom_sqla.store import TableVersion, batches
 
-Outcome = TypeVar("Outcome")
-
 LEAST_SHARED_ROWS = 2**20  # Fewer are not worth spreading over several devices.
 _MOST_HALVINGS = 4
 _KEPT_PROGRAMS = 16
-_POLL_SECONDS = 0.02
 
 
 @dataclass
@@ -111,27 +105,3 @@ def piece_profile(whole: TableProfile, rows: int) -> TableProfile:
         for at, column in whole.columns.items()
     }
     return TableProfile(rows, columns, may_have_fewer=True)
-
-
-def at_once(jobs: Sequence[Callable[[Execution], Outcome]], execution: Execution) -> list[Outcome]:
-    """The first on the caller's thread. If one raises, or the caller is cancelled, the others are stopped."""
-    if len(jobs) == 1:
-        return [jobs[0](execution)]
-    stopped = threading.Event()
-
-    def pause(seconds: float) -> None:
-        if stopped.wait(seconds):
-            raise Declined("Another device gave up.")
-
-    elsewhere = Execution(execution.values, execution.verdicts, execution.ranks, True, execution.is_timed, pause)
-    with ThreadPoolExecutor(len(jobs) - 1, "strom-device") as threads:
-        try:
-            futures = [threads.submit(job, elsewhere) for job in jobs[1:]]
-            first = jobs[0](execution)
-            for future in futures:
-                while not wait([future], _POLL_SECONDS).done:
-                    execution.pause(0)
-                future.result()
-            return [first, *(future.result() for future in futures)]
-        finally:
-            stopped.set()

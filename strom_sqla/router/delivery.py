@@ -1,5 +1,6 @@
 """Turns a device's result into what the driver would have given."""
 
+from collections.abc import Sequence
 from itertools import chain
 from time import perf_counter
 from typing import Any
@@ -9,17 +10,17 @@ from strom_sqla.backends.session import Description, Session
 from strom_sqla.execution import Result
 from strom_sqla.execution.arrays import to_arrays
 from strom_sqla.plan.types import Kind
-from strom_sqla.router.link import ArrowType, Rows
+from strom_sqla.router.link import Rows
 
 BATCH_ROWS = 10_000
 _MAY_BE_OUT_OF_RANGE = (Kind.TIMESTAMPTZ, Kind.INTERVAL)
 
 
-def deliver(session: Session, description: Description, result: Result, arrow_type: ArrowType | None) -> Rows:
+def deliver(session: Session, description: Description, result: Result, arrow_types: Sequence[Any] | None) -> Rows:
     converters, count = session.converters(description), result.row_count
     described, rowcount = description.cursor_description, session.rowcount(count)
-    if arrow_type:
-        arrays: list[Any] = to_arrays(result, list(map(arrow_type, described)))
+    if arrow_types:
+        arrays: list[Any] = to_arrays(result, arrow_types)
         for at, array in enumerate(arrays):
             arrays[at] = convert_column(result.values(at), converters[at]) if array is None else array
         return Rows(described, (), rowcount, arrays)

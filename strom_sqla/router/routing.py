@@ -2,10 +2,10 @@
 
 import logging
 import traceback
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from time import perf_counter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from strom_sqla import router, sql, store
 from strom_sqla.backends.session import Session, TransactionLost
@@ -154,18 +154,21 @@ class Router:
             rows = staged.finishing.run(session, staged.tables, on_device, report)
             report.device = staged.device.name
             return rows
-        started = perf_counter()
-        result = self.result(session, staged)
+        started, description = perf_counter(), staged.checked.description
+        arrow_types = list(map(arrow_type, description.cursor_description)) if arrow_type else None
+        result = self.result(session, staged, arrow_types)
         ran_at = perf_counter()
-        rows = deliver(session, staged.checked.description, result, arrow_type)
+        rows = deliver(session, description, result, arrow_types)
         report.timings.update(run=ran_at - started, rows=perf_counter() - ran_at)
         report.route, report.device, report.reasons = "device", staged.device.name, [*staged.device.caveats]
         report.operators, report.parts, report.kernels = result.operators, result.parts, result.kernels
         return rows
 
-    def result(self, session: Session, staged: Staged) -> Result:
+    def result(self, session: Session, staged: Staged, arrow_types: Sequence[Any] | None = None) -> Result:
         statement, checked, device, request = staged.statement, staged.checked, staged.device, staged.request
         execution = execution_in(session, checked.snapshot, device, staged.values, request.waits, request.is_timed)
+        if arrow_types:
+            execution = execution._replace(arrow_types=arrow_types)
         try:
             return staged.compiled.run_ranked(session, staged.tables, execution)
         except KernelFault as fault:

@@ -9,6 +9,7 @@ from sqlalchemy import Integer, TypeDecorator, column, select, table, text
 
 import strom_sqla
 from benchmarks import frames
+from strom_sqla.execution import unpacking
 
 PLAIN = {
     "small": "CAST(i AS SMALLINT)",
@@ -78,6 +79,30 @@ def test_the_table_has_the_rows_and_types_of_either_route(typed, sql):
     in_database = strom_sqla.read_arrow(sql, typed.engine.execution_options(strom_accelerate=False))
     assert on_device.schema == in_database.schema
     assert repr(on_device.to_pydict()) == repr(in_database.to_pydict())  # NaN is not equal to itself
+
+
+def test_the_device_unpacks_a_large_result(schedule, database, monkeypatch):
+    monkeypatch.setattr(unpacking, "LEAST_ROWS", 1)
+    monkeypatch.setattr(unpacking, "MOST_CHUNK_ROWS", 70)
+    values = {name: value for name, value in (PLAIN | OTHER).items() if name not in ("instant", "span", "r")}
+    values |= {"big": "CAST(i AS BIGINT) * -9000000000000001", "long": "repeat('ü', CAST(mod(i, 40) AS INT)) || i"}
+    if database.backend == "duckdb":
+        values |= {"r": PLAIN["r"], "tiny": "CAST(mod(i, 99) - 50 AS TINYINT)", "huge": "CAST(i AS HUGEINT) << 90"}
+        values |= {"unsigned": "18446744073709551615::UBIGINT - i::UBIGINT"}
+    columns = (f"{v} AS {name}, CASE WHEN mod(i, 3) > 0 THEN {v} END AS {name}_or_null" for name, v in values.items())
+    database.run(f"CREATE TABLE u AS SELECT {', '.join(columns)} FROM generate_series(1, 300) AS s(i)")
+    for name, modifier in ("price", "9, 2"), ("wide", "30, 3"):  # which PostgreSQL's CASE drops
+        database.run(f"ALTER TABLE u ALTER {name}_or_null TYPE DECIMAL({modifier})")
+    sql = "SELECT *, word_or_null || long AS made FROM u WHERE small > 7 ORDER BY small"
+
+    found = strom_sqla.read_arrow(sql, database.engine)
+    assert strom_sqla.last_report(database.engine).route == "device"
+    found.validate(full=True)
+    assert [len(chunk) for chunk in found["made"].chunks] == [70, 70, 70, 70, 13]
+    expected = strom_sqla.read_arrow(sql, database.engine.execution_options(strom_accelerate=False))
+    assert found.schema == expected.schema
+    assert repr(found.to_pydict()) == repr(expected.to_pydict())
+    assert_same_frame(database, sql)
 
 
 def test_arrow_types_are_the_columns_own(typed):

@@ -26,7 +26,7 @@ from tests.differential.shapes import Shape
 from tests.differential.shrinking import shrunk
 
 _HANG_SECONDS = 120
-_AS_IF_LARGE = tuning.Tuning(rows_per_lookup_entry=0, least_lookup_rows=0, least_sifted_rows=0)
+_AS_IF_LARGE = tuning.Tuning(rows_per_lookup_entry=0, least_lookup_rows=0, least_sifted_rows=0, sorted_block=4)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import pytest
 
+import strom_sqla
 from tests.database import assert_same
 
 QUERIES = {
@@ -14,6 +15,9 @@ QUERIES = {
     "sort by a quotient": "SELECT id FROM facts WHERE id < 500 ORDER BY price / (hot + 1), id",
     "top rows": "SELECT id, note FROM facts WHERE hot > 1 ORDER BY day DESC, id LIMIT 7",
     "page": "SELECT id + 1 FROM facts ORDER BY ratio, id LIMIT 50 OFFSET 1000",
+    "many top rows": "SELECT id FROM facts ORDER BY hot, sparse DESC, id DESC LIMIT 300",
+    "sifted": "SELECT id, note FROM facts WHERE item < 9 AND id > 40",
+    "sifted and multiplied": "SELECT f.id, o.id FROM facts f JOIN offers o USING (item) WHERE f.id < 800",
     "past the end": "SELECT id FROM facts WHERE id < 5 ORDER BY id LIMIT 50 OFFSET 10",
     "any rows": "SELECT count(*), min(hot) FROM (SELECT hot FROM facts WHERE hot = 4 LIMIT 33) s",
     "union": """SELECT item, kind, price FROM facts WHERE id < 300 UNION ALL SELECT item, kind, weight FROM items
@@ -24,3 +28,10 @@ QUERIES = {
 @pytest.mark.parametrize("name", QUERIES)
 def test_rows_match_the_database(tables, name):
     assert isinstance(assert_same(tables, QUERIES[name]), list)
+
+
+def test_rows_are_counted_once_though_the_kernel_resumes(tables):
+    source = "FROM facts f JOIN offers o USING (item) WHERE f.id < 700"
+    rows = len(assert_same(tables, f"SELECT f.hot, o.starts {source}"))
+    counts = {(o.name, o.rows_out) for o in strom_sqla.last_report(tables.engine).operators}
+    assert counts >= {("filter", 699), ("inner join", rows)}

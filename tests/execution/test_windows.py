@@ -15,6 +15,8 @@ QUERIES = {
         RANGE BETWEEN 0.5 PRECEDING AND 0.25 FOLLOWING) FROM facts""",
     "wide extremes": """SELECT id, min(note) OVER w, max(huge) OVER w FROM facts
         WINDOW w AS (PARTITION BY hot ORDER BY id ROWS BETWEEN 20 PRECEDING AND 1 PRECEDING)""",
+    "counts": """SELECT id, count(id) OVER w, count(price) OVER w, count(*) OVER (PARTITION BY item) FROM facts
+        WINDOW w AS (PARTITION BY hot ORDER BY id ROWS BETWEEN 9 PRECEDING AND 3 PRECEDING)""",
     "over groups": "SELECT item, sum(sum(price)) OVER () FROM facts GROUP BY item",
 }
 
