@@ -13,10 +13,13 @@ from strom_sqla.codegen.conversions import convert
 from strom_sqla.codegen.forms import Form, Value
 from strom_sqla.codegen.kernel import ROW, Kernel
 from strom_sqla.codegen.program import Capacity, Count, Size, WorkBuffer, power_of_two
-from strom_sqla.codegen.streams import Row, Stream
+from strom_sqla.codegen.streams import Row, Stream, Writer
 from strom_sqla.plan.expressions import Column, Expression
 
 _ROWS_PER_BUCKET = 8  # at most, should the estimate of the build side be far too low
+# The most bits of a bitmap that are looked at to spare one turn of a sieve.
+_GPU_SCANNED_KEYS = 256
+_CPU_SCANNED_KEYS = 4096
 
 
 @dataclass(frozen=True, slots=True)
@@ -146,6 +149,24 @@ class DirectIndex:
             valid = f"{valid} && bit_is_set({kernel.reads(self._bitmap, 'uint', 'bitmap')}, {offset})"
         position = f"{kernel.reads(self._positions, 'uint', 'positions')}[{offset}]" if self._positions else offset
         return Candidates(f"{valid} ? {position} + 1 : 0")
+
+    def skipping(self, probe: Stream) -> Writer | None:
+        """Rules out a stripe in whose range of keys the bitmap has none."""
+        key, bitmap = self.key.probe, self._bitmap
+        stripes = probe.stored[key].stripes if isinstance(key, Column) else None
+        most = _GPU_SCANNED_KEYS if probe.program.on_gpu else _CPU_SCANNED_KEYS
+        if not (stripes and bitmap) or stripes.form.scale != self._form.scale or 4 * stripes.span > most:
+            return None
+
+        def skip(row: Row) -> None:
+            kernel = row.kernel
+            with kernel.code.block(f"if ({stripes.pointer(kernel)})"):
+                least, greatest = (stripes.bound(kernel, row.index, end).code for end in (False, True))
+                keys = f"{kernel.reads(bitmap, 'uint', 'bitmap')}, {kernel.word(self._form.low)}"
+                wanted = f"{kernel.word(self._form.high)}, {least}, {greatest}, {most}"
+                kernel.code.add(f"if (!bits_may_hold({keys}, {wanted})) continue;")
+
+        return skip
 
     def sift(self, row: Row) -> None:
         """Rules out a row whose key is absent. A row that is out already reads the first entry, which stays cached."""

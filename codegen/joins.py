@@ -64,7 +64,7 @@ def join(probe: Stream, build: Stream, node: Join, wanted: Sequence[Column], fac
     step = Step(partial(_probe, table, gates, node, wanted, most_matches > 1), ends_sieve=True)
     needs_match = node.kind in (JoinKind.INNER, JoinKind.SEMI)
     if needs_match and isinstance(table.index, DirectIndex) and probe.can_sift(table.index.key.probe):
-        step = replace(step, sift=table.index.sift)
+        step = replace(step, sift=table.index.sift, skip=table.index.skipping(probe))
     joined = probe.thinned(step, facts.rows(node))
     drops = probe.drops or needs_match or node.kind is JoinKind.ANTI
     expands = probe.expands or most_matches > 1

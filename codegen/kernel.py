@@ -96,6 +96,12 @@ class Kernel:
         self.code = outer
 
     @contextmanager
+    def skipping(self) -> Iterator[str]:
+        """Writes what comes before each turn of a sieve, and gives the turn's first row. `continue` skips the turn."""
+        with self.writing(self._loop.turn_start):
+            yield self._loop.first_sifted_row
+
+    @contextmanager
     def sifting(self) -> Iterator[None]:
         """Writes the sieve, which comes before any of the body. The rows that pass it are too few to load by tiles."""
         self._loop.sieve = Code()

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from strom_sqla.codegen.code import Code
 
 TILE = 4  # neighbouring rows that a GPU work-item loads at once
-_SIEVE_TILES = 8  # whose rows fill the 32 bits of a mask
+_SIEVE_TILES = 8  # whose rows fill the 32 bits of a mask. With the work-group's size, at most a stripe's.
 _SIEVE_ROWS = 1024  # on a CPU
 _TILES = f"(rows + {TILE - 1}) / {TILE}"
 _DEPTH = f"clamp({_TILES} / (uint)get_global_size(0), 1U, {_SIEVE_TILES}U)"
@@ -33,6 +33,11 @@ class Loop:
     def turn(self) -> str:
         """Names the place at which a suspended loop can start again: a row, or all that one pass of the sieve tests."""
         return "row" if self.sieve is None else "base"
+
+    @property
+    def first_sifted_row(self) -> str:
+        """In a turn, whose other rows lie within a stripe's length of it."""
+        return f"base * {TILE}" if self.on_gpu else "base"
 
     @property
     def first_turn(self) -> str:

@@ -13,12 +13,14 @@ from strom_sqla.codegen.forms import Coding, Form, Value, varying
 from strom_sqla.codegen.kernel import Kernel
 from strom_sqla.codegen.layout import Layout
 from strom_sqla.codegen.program import ColumnBuffer, Count, Size, WorkBuffer
+from strom_sqla.codegen.stripes import Stripes
 from strom_sqla.plan.expressions import Column
 from strom_sqla.plan.nodes import Scan
 from strom_sqla.plan.statistics import ColumnProfile, Encoding, Part, TableProfile
 from strom_sqla.plan.types import Kind
 
 _UNSIGNED = {1: "uchar", 2: "ushort", 4: "uint", 8: "ulong"}
+_WIDEST_SPREAD = 0.25  # at which stripes are worth testing
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +29,7 @@ class Reader:
     read: Callable[[Kernel, str], Value]  # at a position
     counts_rows: bool = False  # its value is `form.low` plus the position
     is_plain: bool = False  # reading it is one load, which cannot fail
+    stripes: Stripes | None = None  # where rows that are near each other have like values
 
     def read_if(self, kernel: Kernel, index: str, condition: str) -> Value:
         """NULL, and no read, unless the condition holds."""
@@ -111,7 +114,10 @@ def _column_reader(
     is_plain = encoding in (Encoding.INTEGER, Encoding.CODED, Encoding.FLOAT) and not (
         profile.scales_vary or profile.odd
     )
-    return Reader(form, read, in_order and stored.span == table.rows and not table.may_have_fewer, is_plain)
+    stripes = None
+    if is_plain and encoding is Encoding.INTEGER and profile.spread <= _WIDEST_SPREAD and not table.is_piece:
+        stripes = Stripes(part(Part.STRIPES), replace(stored, nullable=False), profile.spread * stored.span)
+    return Reader(form, read, in_order and stored.span == table.rows and not table.may_have_fewer, is_plain, stripes)
 
 
 def packed_readers(buffer: WorkBuffer, layout: Layout, first_word: int = 0) -> list[Reader]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count as numbers_from
+from itertools import takewhile
 
 from strom_sqla.codegen.builder import ProgramBuilder, largest
 from strom_sqla.codegen.forms import Form, Value
@@ -15,6 +16,7 @@ from strom_sqla.codegen.program import Count, FirstRow
 from strom_sqla.codegen.rechecks import rechecked
 from strom_sqla.codegen.relations import Reader, Relation
 from strom_sqla.codegen.scalars import call_function, form_of
+from strom_sqla.codegen.stripes import Stripes, possible
 from strom_sqla.plan import expressions as ex
 from strom_sqla.plan.conditions import can_fail
 from strom_sqla.plan.expressions import Column, Expression, Rechecked, columns_of, walk
@@ -71,6 +73,10 @@ def _read(reader: Reader, index: str, row: Row) -> Value:
     return reader.read(row.kernel, index)
 
 
+def _bound(stripes: Stripes, is_greatest: bool, row: Row) -> Value:
+    return stripes.bound(row.kernel, row.index, is_greatest)
+
+
 Writer = Callable[[Row], None]
 
 
@@ -83,6 +89,8 @@ class Step:
     sift: Writer | None = None
     settled: bool = False  # `sift` leaves nothing for `write` to do
     ends_sieve: bool = False  # `sift` only rules rows out, so later steps would see others than they should
+    skip: Writer | None = None  # passes over a turn of the sieve, from `row.index` on, in which no row can pass
+    counts: bool = False  # the rows that reach it, so a later step may skip none
 
 
 @dataclass(frozen=True, slots=True)
@@ -156,7 +164,25 @@ class Stream:
             row.kernel.code.add(f"passing &= {row.value(condition, 'filter').is_true};")
 
         write = partial(Row.require, condition=condition, role="filter")
-        return self.thinned(Step(write, sift=sift if self.can_sift(condition) else None, settled=True), estimate)
+        if not self.can_sift(condition):
+            return self.thinned(Step(write, settled=True), estimate)
+        return self.thinned(Step(write, sift=sift, settled=True, skip=self._skipping(condition)), estimate)
+
+    def _skipping(self, condition: Expression) -> Writer | None:
+        striped = {c: stripes for c in columns_of(condition) if (stripes := self.stored[c].stripes)}
+        bounds: dict[tuple[Column, bool], Column] = {}
+        test = possible(condition, striped, lambda *bound: bounds.setdefault(bound, private_column(bound[0])))
+        if test is None:
+            return None
+
+        def skip(row: Row) -> None:
+            kernel = row.kernel
+            with kernel.code.block(f"if ({' && '.join(each.pointer(kernel) for each in striped.values())})"):
+                for (column, is_greatest), name in bounds.items():
+                    row.define(name, partial(_bound, striped[column], is_greatest))
+                row.require(test, "stripe_filter")
+
+        return skip
 
     def starting_at(self, first: FirstRow) -> Stream:
         def write(form: str, row: Row) -> None:
@@ -171,7 +197,7 @@ class Stream:
         def add(amount: str, row: Row) -> None:
             row.kernel.code.add(f"{row.kernel.tally(counter)} += {amount};")
 
-        stream = self.then(Step(partial(add, "1"), sift=partial(add, "passing"), settled=True))
+        stream = self.then(Step(partial(add, "1"), sift=partial(add, "passing"), settled=True, counts=True))
         return replace(stream, count=Count(min(self.most, 2**62), counter))
 
     def at(self, kernel: Kernel, index: str, steps: Sequence[Step] | None = None) -> Row:
@@ -188,6 +214,10 @@ class Stream:
         kernel = Kernel(self.program, self.source.size, self.source.count, self.source.tiled)
         sifted = self._sieve()
         if sifted:
+            with kernel.skipping() as first:
+                for step in takewhile(lambda step: not step.counts, self.steps):
+                    if step.skip:
+                        step.skip(Row(kernel, first))
             with kernel.sifting():
                 self.at(kernel, ROW, [Step(step.sift, step.share) for step in sifted if step.sift])
         unsettled = [Step(step.write) for step in sifted if not step.settled]

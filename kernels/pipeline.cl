@@ -50,6 +50,19 @@ INLINE ulong hash_step(ulong hash, ulong word) {
 
 INLINE bool bit_is_set(global const uint *bits, uint position) { return bits[position >> 5] >> (position & 31) & 1; }
 
+// For a bitmap of the keys `low` to `high`: false only if it has none from `least` to `greatest`.
+INLINE bool bits_may_hold(global const uint *bits, long low, long high, long least, long greatest, uint most_scanned) {
+    if (greatest < low || least > high) return false;
+    const uint first = max(least, low) - low, last = min(greatest, high) - low;
+    if (last - first > most_scanned) return true;
+    uint found = 0;
+    for (uint word = first >> 5; word <= last >> 5; word++) {
+        const uint from = word == first >> 5 ? first & 31 : 0, to = word == last >> 5 ? last & 31 : 31;
+        found |= bits[word] >> from << from << (31 - to);
+    }
+    return found;
+}
+
 // One bit for each of 64 bytes that are 0 or 1.
 INLINE ulong mask_of_bytes(const ulong *bytes) {
     ulong mask = 0;
@@ -105,13 +118,25 @@ INLINE void local_add(volatile local ulong *word, ulong value) {
     if (high) atomic_add(halves + 1, high);
 }
 
+// Whether the device could add a double in one instruction. OpenCL has no such function, and a loop retries under skew.
+INLINE bool global_float_added(volatile global ulong *word, ulong value) {
+#ifdef STROM_PTX
+    __asm__ volatile("red.global.add.f64 [%0], %1;" : : "l"((ulong)word), "d"(as_double(value)) : "memory");
+    return true;
+#else
+    return false;
+#endif
+}
+
+INLINE bool local_float_added(volatile local ulong *word, ulong value) { return false; }
+
 #define ATOMIC_MERGE(space)                                                                    \
     INLINE void space##_merge(uint merge, volatile __##space ulong *word, ulong value) {       \
         if (merge == MERGE_ADD) {                                                              \
             space##_add(word, value);                                                          \
         } else if (merge == MERGE_MAX) {                                                       \
             if (value && PEEK(word) < value) atom_max(word, value);                            \
-        } else if (value) {                                                                    \
+        } else if (value && !(merge == MERGE_FLOAT_ADD && space##_float_added(word, value))) { \
             ulong expected, seen = PEEK(word);                                                 \
             do {                                                                               \
                 expected = seen;                                                               \

@@ -118,7 +118,7 @@ class Worker:
     def _devices(self) -> Devices:
         if self._opened is None or self._opened.is_retired:
             try:
-                self._opened = Devices(tuple(open_devices(self._choice)))
+                self._opened = Devices(*open_devices(self._choice))
             except NoDeviceError as error:
                 raise Passing(str(error)) from None
         return self._opened

@@ -15,6 +15,7 @@ from strom_sqla.device.errors import (
     NoDeviceError,
     OutOfMemory,
 )
+from strom_sqla.device.health import Health
 from strom_sqla.device.loader import Kernel
 from strom_sqla.device.memory import Buffer
 from strom_sqla.device.programs import Build, ProgramInfo
@@ -31,6 +32,7 @@ __all__ = [
     "DeviceError",
     "DeviceInfo",
     "DriverFault",
+    "Health",
     "Kernel",
     "NoDeviceError",
     "OutOfMemory",

@@ -33,12 +33,13 @@ class Loader:
     device: DeviceInfo
     context: Any
     disk: DiskCache
+    takes_ptx: bool = False
 
     def load(self, source: str, optimize: bool, group_size: int, libraries: tuple[str, ...] = ()) -> Kernel:
         """Returns the kernel `run` of the libraries followed by the source. Waits for the compiler."""
         if cl.forked:
             raise BuildError(FORKED)
-        options = "-cl-std=CL1.2" if optimize else "-cl-std=CL1.2 -cl-opt-disable"
+        options = "-cl-std=CL1.2" + " -cl-opt-disable" * (not optimize) + " -DSTROM_PTX" * self.takes_ptx
         text = library_source(libraries) + source
         identity = (self.device.platform, self.device.name, self.device.driver, options, text)
         key = sha256("\0".join(identity).encode()).hexdigest()

@@ -1,10 +1,13 @@
 """Runs a kernel on a device to see that it works. Some drivers list devices that build nothing."""
 
+from typing import Any
+
 import numpy as np
 
 from strom_sqla.device.device import Device
-from strom_sqla.device.errors import DeviceError
+from strom_sqla.device.errors import BuildError, CompilerUnavailable, DeviceError
 from strom_sqla.device.loader import Kernel
+from strom_sqla.device.programs import Build
 
 GROUP_SIZE = 32
 _GROUPS = 4
@@ -28,3 +31,19 @@ def probe(device: Device, kernel: Kernel) -> None:
     for (feature, answer), result in zip(expected.items(), results, strict=True):
         if result.tobytes() != answer.tobytes():
             raise DeviceError(f"Its {feature} gave a wrong answer.")
+
+
+def may_take_ptx(handle: Any) -> bool:
+    """Atomic sums of doubles came with NVIDIA's compute capability 6."""
+    return "cl_nv_device_attribute_query" in handle.extensions.split() and handle.compute_capability_major_nv >= 6
+
+
+def takes_ptx(device: Device, build: Build) -> bool:
+    """Whether `kernels/probe_ptx.cl` builds and gives the right answer. No driver promises to take inline assembly."""
+    try:
+        kernel = build.kernel()
+    except (BuildError, CompilerUnavailable):
+        return False
+    device.zero(whole := (device.allocate(8), 8))
+    device.launch(kernel, _GROUPS, 2, whole[:1])
+    return bool(device.read(whole)[0].view(np.float64)[0] == sum(range(_GROUPS * kernel.group_size)) / 2)

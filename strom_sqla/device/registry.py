@@ -39,6 +39,7 @@ class _Settings(NamedTuple):
 @dataclass
 class _Opened:
     hardware: Hardware
+    takes_ptx: bool
     programs: dict[tuple[Path, int], ProgramCache] = field(default_factory=dict)
     devices: dict[tuple[Schedule, ProgramCache], Device] = field(default_factory=dict)
 
@@ -65,19 +66,23 @@ def open_device(choice: DeviceChoice) -> Device:
         raise _no_device()
 
 
-def open_devices(choice: DeviceChoice) -> list[Device]:
-    """All the working devices that the choice names, or if it names none, the best. Raises as `open_device` does."""
-    best = open_device(choice)
-    if not choice.devices:
-        return [best]
+def open_devices(choice: DeviceChoice) -> tuple[tuple[Device, ...], tuple[Health, ...]]:
+    """The working devices that the choice names, or if it names none, the best; and the health of those that rest.
+
+    With none that works, it raises as `open_device` does.
+    """
+    _require_own_drivers()
     settings = _settings(choice)
     with _lock:
-        fitting = [info for info in _devices() if info.fits(choice)]
+        fitting = [info for info in _devices() if choice.devices and info.fits(choice)]
         # An index counts within a platform, so it would also name the first device of every other.
-        platform = next(info.platform_index for info in fitting if info in _opened)
-        named = replace(choice, devices=tuple(wish for wish in choice.devices if not str(wish).isdecimal()))
+        good = (info.platform_index for info in fitting if _fault(info, settings) is None or _health[info].reason)
+        platform = next(good, None)
+        named = replace(choice, devices=tuple(wish for wish in choice.devices or () if not str(wish).isdecimal()))
         wanted = [info for info in fitting if info.platform_index == platform or (named.devices and info.fits(named))]
-        return [_restricted(_device(info, settings), choice) for info in wanted if _fault(info, settings) is None]
+        working = [_restricted(_device(info, settings), choice) for info in wanted if _fault(info, settings) is None]
+        resting = [_health[info] for info in wanted if _health[info].reason]
+    return tuple(working or [open_device(choice)]), tuple(resting)
 
 
 def _restricted(device: Device, choice: DeviceChoice) -> Device:
@@ -161,7 +166,7 @@ def _fault(info: DeviceInfo, settings: _Settings) -> str | None:
         del _opened[info]
     if info.usable and info not in _opened and info not in _failures and not health.reason:
         try:
-            _opened[info] = _Opened(_open(info, health, settings))
+            _opened[info] = _open(info, health, settings)
         except (cl.Error, DeviceError, Declined) as error:
             if health.rests:  # It has worked before, so it may again.
                 health.rest()
@@ -170,7 +175,7 @@ def _fault(info: DeviceInfo, settings: _Settings) -> str | None:
     return info.reason or _failures.get(info) or health.reason
 
 
-def _open(info: DeviceInfo, health: Health, settings: _Settings) -> Hardware:
+def _open(info: DeviceInfo, health: Health, settings: _Settings) -> _Opened:
     if info.platform == "Portable Computing Language":
         # PoCL's binaries hold code for any work-group size. By default it would compile each kernel a second time, for
         # one size, in this process and at the first launch.
@@ -178,15 +183,17 @@ def _open(info: DeviceInfo, health: Health, settings: _Settings) -> Hardware:
     loader = Loader(info, cl.Context([_devices()[info]]), DiskCache(settings.folder, settings.limit))
     programs = ProgramCache(loader, settings.limit)
     build = programs.request("", ("probe",), True, probe.GROUP_SIZE)
-    hardware = Hardware(info, loader, health)
-    probe.probe(Device(hardware, Schedule.GPU, programs), build.kernel())
-    return hardware
+    with_ptx = ProgramCache(replace(loader, takes_ptx=True), settings.limit)
+    ptx = probe.may_take_ptx(_devices()[info]) and with_ptx.request("", ("probe_ptx",), True, probe.GROUP_SIZE)
+    device = Device(hardware := Hardware(info, loader, health), Schedule.GPU, programs)
+    probe.probe(device, build.kernel())
+    return _Opened(hardware, probe.takes_ptx(device, ptx) if ptx else False)
 
 
 def _device(info: DeviceInfo, settings: _Settings) -> Device:
     opened, folder, limit = _opened[info], settings.folder, settings.limit
     if (folder, limit) not in opened.programs:
-        loader = Loader(info, opened.hardware.context, DiskCache(folder, limit))
+        loader = Loader(info, opened.hardware.context, DiskCache(folder, limit), opened.takes_ptx)
         opened.programs[folder, limit] = ProgramCache(loader, limit)
     key = settings.schedule or (Schedule.CPU if info.type == "cpu" else Schedule.GPU), opened.programs[folder, limit]
     if key not in opened.devices:

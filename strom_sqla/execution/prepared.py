@@ -9,7 +9,7 @@ from time import perf_counter
 from typing import Any
 
 from strom_sqla.codegen.pipelines import generate
-from strom_sqla.codegen.program import Capacity, OperatorCounts, Unit, power_of_two
+from strom_sqla.codegen.program import Capacity, ColumnBuffer, OperatorCounts, Unit, power_of_two
 from strom_sqla.codegen.target import Schedule, Target
 from strom_sqla.device import Build, Device, OutOfMemory, Queue, bytes_per_second
 from strom_sqla.execution import unpacking
@@ -23,8 +23,8 @@ from strom_sqla.plan.catalog import Table
 from strom_sqla.plan.expressions import Call
 from strom_sqla.plan.facts import Facts
 from strom_sqla.plan.nodes import Node, scanned_columns
-from strom_sqla.plan.statistics import Domain, TableProfile
-from strom_sqla.store import TableVersion
+from strom_sqla.plan.statistics import Domain, Part, TableProfile
+from strom_sqla.store import TableVersion, stripes
 from strom_sqla.store.placement import HostShortage, Lease
 
 # How much more room the next run gets than any so far has used.
@@ -67,8 +67,10 @@ class PreparedPlan:
         self._program = program = generate(plan, facts, target, partial(self._answers, fetch_answers))
         self._layout = ParameterLayout(program.words)
         self._decoder = Decoder(program.output.layout.forms, program.output.layout.fields)
+        names = {name for launch in program.launches for name in launch.buffers if isinstance(name, ColumnBuffer)}
+        self._striped = [name for name in names if name.part is Part.STRIPES]
         self._optimize_kernels = optimize_kernels
-        self._builds: list[Build] = []
+        self._builds: list[Build] = []  # each launch's, and then any for the bounds of stripes
         self._launches: Launches | None = None
         self._sizes = {capacity: capacity.initial for capacity in program.capacities}
         self._peaks: dict[Capacity, int] = dict.fromkeys(program.capacities, 0)
@@ -94,11 +96,13 @@ class PreparedPlan:
                 raise Unbuilt
             for build in builds:
                 _await(build, execution)
-            self._launches = Launches(self._program, [build.kernel() for build in builds])
+            self._launches = Launches(
+                self._program, [build.kernel() for build in builds][: len(self._program.launches)]
+            )
         if execution.is_timed:
             bytes_per_second(self._device)
 
-    def whole(self, lease: Lease, tables: Mapping[Table, TableVersion]) -> dict[Table, Extent]:
+    def whole(self, lease: Lease, queue: Queue, tables: Mapping[Table, TableVersion]) -> dict[Table, Extent]:
         """Brings to the device what it reads of these tables, and its lookup tables."""
         device, extents = self._device, {}
         wanted = [(table, tables[table], positions) for table, positions in self.columns.items() if table in tables]
@@ -107,6 +111,12 @@ class PreparedPlan:
         for table, version, positions in wanted:
             columns = {at: lease.whole(version.columns[at], device) for at in positions}
             extents[table] = Extent(version.profile.rows, columns)
+        for name in self._striped:
+            extent, version, kernel = extents[name.table], tables[name.table], self._builds[-1].kernel()
+            parts = extent.columns[name.position]
+            if found := stripes.bounds(device, queue, kernel, version, name.position, parts):
+                columns = {**extent.columns, name.position: {**parts, Part.STRIPES: found}}
+                extents[name.table] = extent._replace(columns=columns)
         return extents
 
     def run(
@@ -157,6 +167,7 @@ class PreparedPlan:
         if not self._builds or any(build.has_lapsed for build in self._builds):
             request, optimize, size = self._device.programs.request, self._optimize_kernels, self._program.group_size
             self._builds = [request(each.source, each.libraries, optimize, size) for each in self._program.launches]
+            self._builds += [request("", ("stripes",), optimize, size)] if self._striped else []
         return self._builds
 
     def _learn(self, status: Sequence[int]) -> None:

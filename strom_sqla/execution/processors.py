@@ -8,7 +8,7 @@ from functools import cached_property, partial
 from typing import Protocol
 
 from strom_sqla.codegen.program import OperatorCounts
-from strom_sqla.device import Device, OutOfMemory, ProgramInfo, Queue, bytes_per_second
+from strom_sqla.device import Device, Health, OutOfMemory, ProgramInfo, Queue, bytes_per_second
 from strom_sqla.execution import tasks
 from strom_sqla.execution.context import Execution, FetchAnswers
 from strom_sqla.execution.prepared import PreparedPlan
@@ -86,9 +86,9 @@ class Devices:
     """The first holds the columns. The others keep copies of their shares."""
 
     devices: tuple[Device, ...]
+    resting: tuple[Health, ...] = ()  # of the devices that are left out for now
     least_seconds = 0.0
     is_due_for_a_check = False
-    caveats = ()
 
     @cached_property
     def name(self) -> str:
@@ -104,7 +104,11 @@ class Devices:
 
     @property
     def is_retired(self) -> bool:
-        return any(device.is_retired for device in self.devices)
+        return any(device.is_retired for device in self.devices) or not all(each.reason for each in self.resting)
+
+    @property
+    def caveats(self) -> Sequence[str]:
+        return ["One of the devices kept failing, and the others do its share while it rests."] * bool(self.resting)
 
     def bytes_per_second(self) -> float:
         return sum(map(bytes_per_second, self.devices))
@@ -182,7 +186,7 @@ class DevicePlan:
 
     def _run_whole(self, tables: Mapping[Table, TableVersion], execution: Execution, queue: Queue) -> Result:
         with placement.Lease() as lease:
-            return self._whole.run(queue, self._whole.whole(lease, tables), execution, may_unpack=True)
+            return self._whole.run(queue, self._whole.whole(lease, queue, tables), execution, may_unpack=True)
 
 
 def unordered(statistics: Statistics, columns: frozenset[tuple[Table, int]]) -> Statistics:

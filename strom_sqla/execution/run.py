@@ -100,7 +100,7 @@ class Run:
         for table, read in launches.columns.items():
             columns = tables[table].columns
             for slot, position, part in read:
-                self._buffers[slot] = columns[position][part]
+                self._buffers[slot] = columns[position].get(part) if part is Part.STRIPES else columns[position][part]
         self._to_zero: list[tuple[Buffer, int]] = []
         self._results = [name for name in (program.output.rows, program.output.text) if name is not None]
         self._read_ahead: list[NDArray[np.uint8]] = []

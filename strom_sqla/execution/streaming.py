@@ -58,7 +58,7 @@ class Stream:
             try:
                 placement.make_room(self._device, self._spare)
                 self._find_windows(lease)
-                whole = self._prepared.whole(lease, self._tables)
+                whole = self._prepared.whole(lease, queue, self._tables)
                 coming = self._send(queue, self._pieces[0], execution)
                 for following in (*self._pieces[1:], None):
                     queue.feeder.settle()

@@ -22,7 +22,9 @@ def envelope(table: Table, profile: TableProfile, positions: Sequence[int], has_
 
 def premises(profile: TableProfile) -> Hashable:
     """All that a plan may rely on. It holds for any table whose envelope has equal ones: the rest are estimates."""
-    columns = [replace(each, distinct=0, length=0, nulls=min(each.nulls, 1)) for each in profile.columns.values()]
+    columns = [
+        replace(each, distinct=0, length=0, spread=1.0, nulls=min(each.nulls, 1)) for each in profile.columns.values()
+    ]
     return profile.rows, profile.may_have_fewer, *profile.columns, *columns
 
 

@@ -27,9 +27,13 @@ class Part(Enum):
     BYTES = "bytes"
     SCALES = "scales"  # only with `scales_vary`: each row's display scale, in one byte
     ODD = "odd"  # only with `odd`: a bit like VALIDITY's, set if the row's value is one that the device cannot hold
+    # Made on the device when a kernel asks, and may be missing even then. For each stripe, two words bound the VALUES
+    # of its rows and of the next stripe's, NULLs aside: the complement of the least, and the greatest.
+    STRIPES = "stripes"
 
 
 LONGEST_TEXT = 2**21 - 1  # bytes in one value
+STRIPE_ROWS = 8192
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,9 +52,10 @@ Domain: TypeAlias = Dictionary | range  # all the values that an expression can 
 
 @dataclass(frozen=True, slots=True)
 class ColumnProfile:
-    """`distinct` and `length` are estimates. `unique` and `ascending` are set only where proved and without NULLs.
+    """`unique` and `ascending` are set only where proved and without NULLs.
 
-    `nulls`, `minimum`, `maximum` and `dictionary` are bounds: they may cover values that no row has.
+    `nulls`, `minimum`, `maximum` and `dictionary` are bounds: they may cover values that no row has. `distinct`,
+    `length` and `spread` are estimates.
     """
 
     encoding: Encoding
@@ -66,6 +71,7 @@ class ColumnProfile:
     dictionary: Dictionary | None = None
     odd: int = 0  # rows whose value the device cannot hold. They are not NULL, and the other facts leave them out.
     length: int = 0  # TEXT: the bytes of an average value
+    spread: float = 1.0  # INTEGER: the share of its range that the values of a stripe span
 
 
 @dataclass(frozen=True, slots=True)

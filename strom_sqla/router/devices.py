@@ -60,7 +60,7 @@ class ChosenDevice:
             from strom_sqla.cluster import open_cluster
 
             return open_cluster(self._options)
-        return Devices(tuple(open_devices(choice)))
+        return Devices(*open_devices(choice))
 
     def _seek(self, seek: Callable[[DeviceChoice], Found]) -> Found:
         if self._absence is None:

@@ -1,5 +1,6 @@
 """Encodes columns of fixed width: narrows integers to their range, and copies the rest."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from strom_sqla.plan.statistics import ColumnProfile, Encoding, Part
 from strom_sqla.plan.types import Kind, SqlType
 from strom_sqla.store.chunks import Array, Chunks, Encoded, width_for
 from strom_sqla.store.distinct import estimate_distinct, fold_words, survey_integers
+from strom_sqla.store.stripes import estimate_spread
 
 
 def encode_integers(chunks: Chunks, sql_type: SqlType) -> Encoded | None:
@@ -36,7 +38,8 @@ def encode_integers(chunks: Chunks, sql_type: SqlType) -> Encoded | None:
     chunks.map(narrow)
     distinct, unique, ascending = survey_integers(chunks, values, maximum - minimum)
     profile = ColumnProfile(Encoding.INTEGER, width, chunks.nulls, distinct, minimum, maximum, unique, ascending)
-    return Encoded(profile, {Part.VALUES: values})
+    spread = estimate_spread(values, maximum - minimum, chunks.nulls > 0)
+    return Encoded(replace(profile, spread=spread), {Part.VALUES: values})
 
 
 def encode_floats(chunks: Chunks, width: int) -> Encoded:

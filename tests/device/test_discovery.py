@@ -122,6 +122,14 @@ def test_the_probe_notices_wrong_arithmetic():
         probe.probe(device, device.programs.request(source, (), True, probe.GROUP_SIZE).kernel())
 
 
+def test_assembly_is_used_only_if_it_builds_and_adds_rightly():
+    device = open_device(DeviceChoice())
+    source = library_source(["probe_ptx"])
+    variants = source, source.replace("/ divisor", "* divisor"), f"{source} no OpenCL"
+    builds = [device.programs.request(each, (), True, probe.GROUP_SIZE) for each in variants]
+    assert [probe.takes_ptx(device, build) for build in builds] == [True, False, False]
+
+
 def test_without_a_driver_it_says_what_to_install(tmp_path):
     script = """
 import pyopencl

@@ -9,6 +9,7 @@ SCRIPT = """
 import sys
 import strom_sqla
 from strom_sqla import router
+from strom_sqla.device import DeviceChoice, open_devices
 from strom_sqla.execution import tasks
 from tests.database import Database, assert_same
 from tests.store.test_memory_limits import EVENTS, PAIRS, TOTALS
@@ -28,10 +29,19 @@ with Database(f"duckdb:///{sys.argv[1]}", strom_platform="Portable", strom_devic
         assert_same(database, sql)
         assert len(strom_sqla.last_report(database.engine).parts) == 2
     assert_same(database, "SELECT max(CAST(id * 0.17 AS SMALLINT)) FROM events")  # The second device meets the fault.
+
+    for device in open_devices(DeviceChoice(platform="Portable", devices=(0, 1)))[0]:
+        device.health.rest()
+        assert_same(database, TOTALS)
+        report = strom_sqla.last_report(database.engine)
+        assert not report.parts and "while it rests" in report.reasons[0]
+        device.health._rests_until = 0
+        assert_same(database, TOTALS)
+        assert len(strom_sqla.last_report(database.engine).parts) == 2
 """
 
 
-def test_each_device_takes_a_share_by_its_speed(tmp_path):
+def test_each_device_takes_a_share_by_its_speed_unless_it_rests(tmp_path):
     environment = os.environ | {"POCL_DEVICES": "pthread pthread"}
     command = [sys.executable, "-c", SCRIPT, tmp_path / "events.duckdb"]
     done = subprocess.run(command, env=environment, cwd=Path(__file__).parents[2], capture_output=True, text=True)
