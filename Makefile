@@ -5,10 +5,19 @@ SCALE ?= 1
 # Runs a command in the virtual environment, with whatever the scripts installed under .tools.
 RUN := scripts/run
 
-.PHONY: demo test test-hostile test-oldest fuzz stress compliance races lint device postgres
+.PHONY: demo benchmark benchmark-peer test test-hostile test-oldest fuzz stress compliance races lint device postgres
 
 demo: device
 	$(RUN) python -m benchmarks tpch --scale $(SCALE) --data .tools/data $(ARGS)
+
+benchmark: device postgres
+	mkdir -p .tools
+	$(RUN) python -m benchmarks tpch --scale 10 --runs 5 --data .tools/data --json .tools/duckdb.json
+	$(RUN) python -m benchmarks tpch --scale 1 --database postgresql --json .tools/postgresql.json
+	$(RUN) python -m benchmarks.chart --results .tools/duckdb.json .tools/postgresql.json
+
+benchmark-peer: device .tools/peer/installed
+	$(RUN) .tools/peer/bin/python -m benchmarks tpch --scale $(SCALE) --peer $(ARGS)
 
 test: device postgres
 	$(RUN) python -m pytest -n $(JOBS) --dist worksteal $(ARGS)
@@ -50,4 +59,9 @@ device postgres: .venv/installed
 .tools/oldest/installed: pyproject.toml | .venv/installed
 	test -x .tools/oldest/bin/pip || $(PYTHON) -m venv .tools/oldest
 	.tools/oldest/bin/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]' 'duckdb==1.5.*' 'sqlalchemy==2.0.*'
+	touch $@
+
+.tools/peer/installed: pyproject.toml | .venv/installed
+	test -x .tools/peer/bin/pip || $(PYTHON) -m venv .tools/peer
+	.tools/peer/bin/python -m pip install --quiet --disable-pip-version-check --editable . tpcgen-cli duckdb-gpudb 'duckdb==1.5.5'
 	touch $@

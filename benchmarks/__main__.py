@@ -8,12 +8,13 @@ import sys
 import time
 from dataclasses import asdict
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 import sqlalchemy
 
 import strom_sqla
-from benchmarks import databases, groups, h2o, range_join, table, tpcds, tpch
+from benchmarks import databases, groups, h2o, peer, range_join, table, tpcds, tpch
 from benchmarks.measurement import measure, measure_arrow
 
 _WORKLOADS = {"tpch": tpch, "tpcds": tpcds, "h2o": h2o, "range-join": range_join, "groups": groups}
@@ -36,6 +37,7 @@ def _options(arguments: list[str] | None) -> argparse.Namespace:
     add("--mode", choices=["auto", "always"], default="always", help="auto is warmed after run 1 (default: always)")
     add("--json", type=Path, metavar="FILE", help="write every run there, after each query")
     add("--data", type=Path, metavar="FOLDER", help="keep the DuckDB file there, and use it again")
+    add("--peer", action="store_true", help="then time duckdb-gpudb on the same file and texts")
     options = parser.parse_args(arguments)
     workload = _WORKLOADS[options.workload]
     spans = options.queries or [workload.NUMBERS]
@@ -47,10 +49,20 @@ def _options(arguments: list[str] | None) -> argparse.Namespace:
         parser.error("--scale takes a positive number, and --runs 0 or more")
     if options.data and options.database != "duckdb":
         parser.error("--data is for DuckDB: the PostgreSQL server lasts for one run")
+    if options.peer and (options.database != "duckdb" or not options.runs or hasattr(workload, "AS_ARROW")):
+        parser.error("--peer is for DuckDB, with --runs 1 or more, and for results that come as rows")
+    if options.peer and not find_spec("gpudb"):
+        parser.error("--peer needs duckdb-gpudb and DuckDB 1.5.5: use `make benchmark-peer`")
     if options.json and not options.json.parent.is_dir():
         parser.error(f"--json: there is no folder {options.json.parent}")
     options.queries = [number for span in spans for number in span]
     return options
+
+
+def _record(path: Path | None, setup: dict[str, object], **lists: list[object]) -> None:
+    if path:
+        record = setup | {name: list(map(asdict, items)) for name, items in lists.items()}
+        path.write_text(json.dumps(record, indent=1, default=str))
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -79,12 +91,19 @@ def main(arguments: list[str] | None = None) -> int:
         for number, variants in texts.items():
             measurements.append(run(number, variants, plain, accelerated))
             print(table.line(measurements[-1]), flush=True)
-            if options.json:
-                record = {**setup, "queries": [asdict(measurement) for measurement in measurements]}
-                options.json.write_text(json.dumps(record, indent=1, default=str))
+            _record(options.json, setup, queries=measurements)
         print(table.summary(measurements), table.places(strom_sqla.cache_info(accelerated)), sep="\n")
+        strom_sqla.clear_cache(accelerated)
         accelerated.dispose()
         plain.dispose()
+        if options.peer:
+            print(peer.HEADING, flush=True)
+            others = []
+            for times in peer.measure(plain.url.database, texts, measurements):
+                others.append(times)
+                print(peer.line(times), flush=True)
+                _record(options.json, setup, queries=measurements, peer=others)
+            print(peer.summary(others) if others else "No query was timed.")
     return 0 if all(measurement.agrees for measurement in measurements) else 1
 
 

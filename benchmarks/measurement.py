@@ -1,5 +1,6 @@
 """Times one query on a plain and an accelerated engine, and compares the answers."""
 
+import re
 import time
 from dataclasses import dataclass
 from statistics import median
@@ -10,6 +11,8 @@ import sqlalchemy
 
 import strom_sqla
 from strom_sqla.router.verification import Answer, difference
+
+_LITERAL = re.compile(r"'[^']*'|(?<![\w.])[\d.]+")
 
 
 @dataclass(frozen=True)
@@ -56,16 +59,25 @@ def measure(
 ) -> Measurement:
     """Each engine runs all the texts in a row, so that neither is timed with caches that the other has just emptied.
 
+    A later text that differs from all before it in more than literals is a new query, and first runs once untimed.
     `warms` does, after the first run, what the background of mode `auto` would get to in time.
     """
+    shapes = [_LITERAL.sub("", text) for text in texts]
+    new_queries = [texts[shapes.index(shape)] for shape in dict.fromkeys(shapes)][1:]
+
+    def run(connection: sqlalchemy.Connection, text: str) -> tuple[float, Answer]:
+        if text in new_queries:
+            timed(connection, text)
+        return timed(connection, text)
+
     with plain.connect() as oracle, accelerated.connect() as subject:
         try:
-            expected = [timed(oracle, text) for text in texts]
+            expected = [run(oracle, text) for text in texts]
             actual = []
             for text in texts:
                 if warms and len(actual) == 1:
                     strom_sqla.warm(accelerated, statements=texts)
-                actual.append((*timed(subject, text), strom_sqla.last_report(subject)))
+                actual.append((*run(subject, text), strom_sqla.last_report(subject)))
         except sqlalchemy.exc.DBAPIError as error:
             return Measurement(number, [], str(error.orig))
         runs = [

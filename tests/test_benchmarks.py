@@ -4,14 +4,18 @@ import io
 import json
 import re
 import shutil
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
+import duckdb
 import pyarrow as pa
 import pytest
 
 from benchmarks import chart, concurrency, live, overheads, table, tpch
 from benchmarks.__main__ import main
 from benchmarks.measurement import _table_difference, measure
+from strom_sqla import reports
 
 
 @pytest.mark.parametrize("database", tpch.DATABASES)
@@ -59,12 +63,49 @@ def test_threads_and_the_long_run(capsys):
 
 
 def test_results_go_into_the_table_and_the_chart(tmp_path):
-    shutil.copy(Path(__file__).parents[1] / "docs" / "performance.md", tmp_path)
+    readme = Path(shutil.copy(Path(__file__).parents[1] / "README.md", tmp_path))
+    docs = shutil.copytree(Path(__file__).parents[1] / "docs", tmp_path / "docs")
     queries = [{"runs": [{}, {"plain": plain, "accelerated": 0.002}]} for plain in (0.02, 2)]
     (results := tmp_path / "runs.json").write_text(json.dumps({"queries": queries}))
-    chart.main(["--results", str(results), str(results), f"--docs={tmp_path}"])
-    assert "| **mean** | 200 | 2.0 | 100× | 200 | 2.0 | 100× |" in (tmp_path / "performance.md").read_text()
-    assert "100× in the geometric mean" in (tmp_path / "tpch.svg").read_text()
+    chart.main(["--results", str(results), str(results), f"--docs={docs}"])
+    assert "| **mean** | 200 | 2.0 | 100× | 200 | 2.0 | 100× |" in (docs / "performance.md").read_text()
+    assert "100× in the geometric mean" in (docs / "tpch.svg").read_text()
+    assert readme.read_text().count("| 200 ms | 2.0 ms | **100×** |") == 2
+
+
+def test_the_peer_is_timed_on_the_same_texts_and_its_answers_are_compared(tmp_path, capsys, monkeypatch):
+    class Peer:
+        """Stands in for the package, which needs an older DuckDB. Its own route loses rows."""
+
+        def __init__(self, path, residency):
+            self._connection = duckdb.connect(path)
+            self.close = self._connection.close
+
+        def execute(self, text):
+            texts.append(text)
+            self.description = self._connection.execute(text).description
+            return self
+
+        def fetchall(self):
+            return self._connection.fetchall()[: 1 if self.transparent else None]
+
+        def last_rewrite(self):
+            return {"rewritten": True}
+
+    texts = []
+    monkeypatch.setitem(sys.modules, "gpudb", SimpleNamespace(connect=Peer, __spec__=object()))
+    assert main(["tpch", "--scale=0.01", "--queries=1,6", "--runs=2", "--peer", f"--json={tmp_path}/runs.json"]) == 0
+    assert [each["agrees"] for each in json.loads((tmp_path / "runs.json").read_text())["peer"]] == [False, True]
+    assert {tpch.query(6, seed, 0.01) for seed in (1, 2, 3)} <= set(texts)
+    assert "2 of 2 on the GPU" in capsys.readouterr().out
+
+
+def test_only_a_text_with_more_than_new_literals_runs_untimed_first(make_database):
+    texts = [f"SELECT {call}(n1) FROM t WHERE n1 > {n}" for call, n in (("sum", 1), ("sum", 2), ("max", 3), ("max", 4))]
+    with make_database("duckdb") as database:
+        database.run("CREATE TABLE t AS SELECT range AS n1 FROM range(10)")
+        assert measure(1, texts, database.plain, database.engine).route == "device"
+        assert [report.sql for report in reports(database.engine)] == [*texts[:3], *texts[2:]]
 
 
 def test_notices_a_different_answer_and_a_failure(make_database):
@@ -89,6 +130,7 @@ def test_the_seed_decides_the_literals(number):
     [
         ("tpch --queries=20-23", "1-22"),
         ("tpcds --database=postgresql", "duckdb only"),
+        ("h2o --peer", "as rows"),
         ("tpch --scale=nan", "positive"),
     ],
 )

@@ -16,6 +16,7 @@ MARGIN = 0.9  # of the database's time, which the device must beat
 RETRY_FACTOR = 50  # A try that may be in vain waits for this many times its cost.
 
 _REST_FACTOR = 25  # Likewise for a look at whether the device is ready.
+_CLEAR_LEAD = 5
 _KEPT_TIMES = 7
 _MOST_PATIENCE = 8
 _RUNS_BEFORE_RETIMING = 100
@@ -64,6 +65,12 @@ class History:
     @property
     def device_seconds(self) -> float | None:
         return median_low(self._on_device) if self._on_device else None
+
+    @property
+    def is_close(self) -> bool:
+        """Whether the device would be chosen, by less than an estimate or a cold first run may be wrong."""
+        database, device = self.database_seconds or 0.0, self.device_seconds or 0.0
+        return len(self._in_database) < 2 and max(device, QUICK_SECONDS) < database < device * _CLEAR_LEAD
 
     def choose(self) -> tuple[Step, tuple[str, ...]]:
         """The next statement's step, and the reasons to give if the database answers it."""

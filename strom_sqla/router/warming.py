@@ -1,6 +1,7 @@
 """Loads columns and builds kernels before a statement needs them. Both functions may raise Declined."""
 
 from functools import partial
+from time import perf_counter
 
 from strom_sqla import store
 from strom_sqla.errors import Declined
@@ -37,7 +38,7 @@ def warm_table(router: Router, link: Link, name: tuple[str, ...]) -> None:
 
 
 def warm_statement(dispatcher: Dispatcher, request: Request) -> None:
-    """Runs the statement on the device and drops its rows. Mode `auto` times it, and estimates the database's."""
+    """Runs the statement on the device and drops its rows. Mode `auto` also compares the two routes."""
     router, report = dispatcher.router, Report(request.sql)
     seen = None if request.waits else dispatcher.history_of(request)
     request = request._replace(mode=Mode.ALWAYS, waits=True, reuses_stale=False)
@@ -53,3 +54,7 @@ def warm_statement(dispatcher: Dispatcher, request: Request) -> None:
                 estimate = costs.database_seconds(staged.compiled.plan, facts, session.speeds)
             seconds = time_trial(partial(router.result, session, staged), estimate)
             seen.prepared(seconds, report.timings["load"], estimate)
+    if seen and seen.is_close and not staged.finishing:  # The rest of a split may call the user's functions.
+        started = perf_counter()
+        request.link.answer(request.sql, request.parameters)
+        seen.ran_in_database(perf_counter() - started)

@@ -200,6 +200,14 @@ def test_warm_makes_the_first_statement_take_the_device(database, engine, times,
     assert step(engine, TOTALS).reasons == [history.QUICK]
 
 
+def test_warm_does_not_trust_an_estimate_that_the_device_barely_beats(engine, times, monkeypatch):
+    monkeypatch.setattr("strom_sqla.router.warming.time_trial", lambda *_: 1000)
+    monkeypatch.setattr("strom_sqla.router.costs.database_seconds", lambda *_: 2000)
+    monkeypatch.setattr("strom_sqla.backends.postgresql.session.PostgresSession.planner_seconds", lambda *_: 2000)
+    warm(engine, statements=[TOTALS])
+    assert step(engine, TOTALS).route == "database"
+
+
 @pytest.mark.parametrize("url", ["duckdb:///:memory:", "duckdb:///:memory:background"])
 def test_a_database_in_memory(url, times):
     engine = create_engine(url, strom_mode="auto")
