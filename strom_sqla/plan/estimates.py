@@ -121,7 +121,11 @@ class Estimator:
     def _join(self, node: Join) -> tuple[float, Spreads]:
         left, right = self.of(node.left), self.of(node.right)
         keys, rest = split_keys(node.conditions, set(node.right.outputs))
-        spreads = left.spreads | right.spreads
+        spreads = {
+            column: spread._replace(most=spread.distinct_in(side.rows))
+            for side in (left, right)
+            for column, spread in side.spreads.items()
+        }
         matched = dict(spreads)
         domains, sizes = [1.0], [1.0]
         found = 1.0  # the share of left rows whose keys the right side has
@@ -155,5 +159,6 @@ class Estimator:
                 return left.rows, spreads
             case JoinKind.LEFT | JoinKind.FULL:
                 for column in node.right.outputs:
-                    spreads[column] = right.spread(column)._replace(nulls=max(1 - found, _LEAST_UNMATCHED))
+                    spread = spreads.get(column) or right.spread(column)
+                    spreads[column] = spread._replace(nulls=max(1 - found, _LEAST_UNMATCHED))
                 return left.rows * (matches + 1 - found), spreads

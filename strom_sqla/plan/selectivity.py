@@ -40,12 +40,14 @@ class Spread(NamedTuple):
     rows: float  # that held those values
     nulls: float = 0.0  # as a share
     bounds: tuple[float, float] | None = None  # on the axis of `_position`
+    most: float = math.inf  # of the values that can be left, however often a join has since repeated their rows
 
     def distinct_in(self, rows: float) -> float:
         """How many of the values are left in a sample of the rows."""
         if rows >= self.rows:
-            return min(self.distinct, rows)
-        return max(1.0, min(rows, self.distinct * (1 - math.pow(1 - rows / self.rows, self.rows / self.distinct))))
+            return min(self.distinct, rows, self.most)
+        sampled = self.distinct * (1 - math.pow(1 - rows / self.rows, self.rows / self.distinct))
+        return max(1.0, min(rows, sampled, self.most))
 
 
 Spreads = dict[Column, Spread]
@@ -79,7 +81,7 @@ def spread_of(expression: Expression, spreads: Spreads, rows: float) -> Spread:
     elif isinstance(expression, Case):
         results = (*(then for _, then in expression.branches), expression.otherwise)
         distinct = min(distinct, sum(spread_of(result, spreads, rows).distinct for result in results))
-    return Spread(distinct, size)
+    return Spread(distinct, size, most=math.prod(min(part.distinct, part.most) for part in parts))
 
 
 class Selectivity:
@@ -191,4 +193,4 @@ class Selectivity:
 
 
 def _part_of(spread: Spread, share: float, bounds: tuple[float, float] | None) -> Spread:
-    return Spread(max(1.0, spread.distinct * share), max(1.0, spread.rows * share), 0.0, bounds)
+    return Spread(max(1.0, spread.distinct * share), max(1.0, spread.rows * share), 0.0, bounds, spread.most)

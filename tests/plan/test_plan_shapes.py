@@ -164,6 +164,7 @@ def test_planning_twice_gives_the_same_plan():
         ("SELECT price FROM line JOIN item ON id = item WHERE brand IN (1, 2)", 120_000),
         ("SELECT land, age FROM buyer GROUP BY 1, 2", 2000),
         ("SELECT id FROM sale WHERE coupon IS NULL", M),
+        ("SELECT buyer FROM line JOIN sale ON id = sale WHERE day = 7 GROUP BY 1", 7500),
     ],
 )
 def test_estimates(sql, rows):
