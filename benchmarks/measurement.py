@@ -34,6 +34,7 @@ class Measurement:
     number: int
     runs: list[Run]  # the first includes loading columns and building kernels
     error: str | None = None
+    warmed: bool = False  # after the first run, which mode `auto` always leaves to the database
 
     @property
     def first(self) -> tuple[float, float]:
@@ -46,8 +47,13 @@ class Measurement:
         return median(run.plain for run in self.runs[1:]), median(run.accelerated for run in self.runs[1:])
 
     @property
+    def routed(self) -> list[Run]:
+        """The runs that could have gone either way."""
+        return self.runs[self.warmed :]
+
+    @property
     def route(self) -> str:
-        return "/".join(sorted({run.route for run in self.runs}))
+        return "/".join(sorted({run.route for run in self.routed}))
 
     @property
     def agrees(self) -> bool:
@@ -93,7 +99,7 @@ def measure(
             )
             for text, (plain_seconds, right), (seconds, answer, report) in zip(texts, expected, actual, strict=True)
         ]
-    return Measurement(number, runs)
+    return Measurement(number, runs, warmed=warms and len(runs) > 1)
 
 
 def measure_arrow(

@@ -16,8 +16,9 @@ def line(measurement: Measurement) -> str:
     if measurement.error:
         return printable(f"{name}failed: {measurement.error}")
     verdict = "agree" if measurement.agrees else "DIFFER"
-    notes = dict.fromkeys(note for run in measurement.runs for note in (*run.reasons, run.difference) if note)
-    text = f"{name}{_times(measurement.first)}{_times(measurement.later)}  {measurement.route:10}{verdict}"
+    reasons = [reason for run in measurement.routed for reason in run.reasons]
+    notes = dict.fromkeys(reasons + [run.difference for run in measurement.runs if run.difference])
+    text = f"{name}{_times(measurement.first)}{_times(measurement.later)}  {measurement.route:9} {verdict}"
     return printable(text + "".join(f"\n{'':8}{note}" for note in notes))
 
 

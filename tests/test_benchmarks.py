@@ -32,7 +32,9 @@ def test_mode_auto_is_warmed_after_the_first_run(tmp_path, capsys):
     assert main(["tpch", "--mode=auto", "--scale=0.01", "--queries=6", "--runs=1", f"--json={path}"]) == 0
     first, later = json.loads(path.read_text())["queries"][0]["runs"]
     assert first["route"] == "database" and first["reasons"] != later["reasons"]
-    assert re.search(r"Lowest ratio of later runs: [\d.]+×, Q6", capsys.readouterr().out)
+    printed = capsys.readouterr().out
+    assert re.search(r"Lowest ratio of later runs: [\d.]+×, Q6", printed)
+    assert re.search(f"×  {later['route']} +agree", printed) and first["reasons"][0] not in printed
 
 
 def test_overheads_are_measured_without_a_load(capsys):
