@@ -106,10 +106,10 @@ def test_the_orm_and_streams(run):
 def test_the_loop_goes_on_while_the_device_works(run, monkeypatch):
     running, answered = threading.Event(), threading.Event()
 
-    def run_once_answered(*arguments, run=PreparedPlan.run):
+    def run_once_answered(*arguments, run=PreparedPlan.run, **options):
         running.set()
         assert answered.wait(60)
-        return run(*arguments)
+        return run(*arguments, **options)
 
     async def answer():
         while not running.is_set():
@@ -141,10 +141,10 @@ def test_mode_auto_prepares_in_the_background(run, monkeypatch):
 def test_cancelling_the_task_stops_the_kernels(run, monkeypatch):
     running, ended = threading.Event(), threading.Event()
 
-    def run_and_tell(*arguments, run=PreparedPlan.run):
+    def run_and_tell(*arguments, run=PreparedPlan.run, **options):
         running.set()
         try:
-            return run(*arguments)
+            return run(*arguments, **options)
         finally:
             ended.set()
 

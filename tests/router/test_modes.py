@@ -76,7 +76,7 @@ def test_without_a_device_the_engine_is_a_plain_one_and_warns_once(shop):
 
 
 def test_an_internal_error_falls_back_and_quotes_no_value(shop, monkeypatch, caplog):
-    def fail(self, queue, tables, execution):
+    def fail(self, queue, tables, execution, **_):
         raise RuntimeError(repr(execution.values))
 
     monkeypatch.setattr(PreparedPlan, "run", fail)
@@ -111,8 +111,8 @@ def test_verify_catches_a_wrong_answer(shop, monkeypatch, damage):
 
 
 def test_verify_raises_no_alarm_when_another_transaction_commits_meanwhile(database, monkeypatch):
-    def run_then_write(*arguments, run=PreparedPlan.run):
-        result = run(*arguments)
+    def run_then_write(*arguments, run=PreparedPlan.run, **options):
+        result = run(*arguments, **options)
         database.run("DELETE FROM sales WHERE id = 0")
         return result
 

@@ -177,7 +177,7 @@ def test_a_large_part_is_remembered(shop, monkeypatch):
     monkeypatch.setattr(splitting, "MOST_ROWS", 10)
     statement = "SELECT label(name, count(*)) FROM items GROUP BY name"
     assert_declined(shop, statement, "over 10 rows")
-    monkeypatch.setattr("strom_sqla.execution.PreparedPlan.run", lambda *_: pytest.fail("It ran again."))
+    monkeypatch.setattr("strom_sqla.execution.PreparedPlan.run", lambda *_, **__: pytest.fail("It ran again."))
     assert_declined(shop, statement, "over 10 rows")
 
 

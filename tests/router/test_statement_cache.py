@@ -15,7 +15,7 @@ def calls(monkeypatch):
 
     def count(owner, name):
         made, function = [], getattr(owner, name)
-        monkeypatch.setattr(owner, name, lambda *arguments: made.append(name) or function(*arguments))
+        monkeypatch.setattr(owner, name, lambda *given, **named: made.append(name) or function(*given, **named))
         return made
 
     return count
