@@ -20,10 +20,10 @@ def null_of(type: SqlType) -> Value:
     return Value(form, form.zero, "true")
 
 
-def stored_text(kernel: Kernel, offsets: ColumnBuffer, heap: ColumnBuffer, index: str) -> str:
+def stored_text(kernel: Kernel, offsets: ColumnBuffer, heap: ColumnBuffer, index: str, ctype: str = "uint") -> str:
     """The string at `index` of a column or a dictionary."""
     kernel.use("strings")
-    starts, start = kernel.reads(offsets, "uint", "offsets"), kernel.reads(heap, "uchar", "heap")
+    starts, start = kernel.reads(offsets, ctype, "offsets"), kernel.reads(heap, "uchar", "heap")
     number = kernel.program.heap_number(heap)
     return f"text_in({start}, {number}, {starts}[{index}], {starts}[{index} + 1] - {starts}[{index}])"
 

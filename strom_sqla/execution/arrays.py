@@ -54,7 +54,7 @@ def _present(form: Form, parts: Integers, text: bytes, wanted: pa.DataType) -> p
             return None
         case Kind.TEXT if form.coding is not None:
             dictionary = form.coding.dictionary
-            array = strings_of(dictionary_parts(dictionary), len(dictionary.values), pa.large_string()).take(first)
+            array = strings_of(dictionary_parts(dictionary), len(dictionary.values), 4, pa.large_string()).take(first)
         case Kind.TEXT:
             array = referenced_texts(first, text).view(pa.large_string())
         case Kind.BOOL:

@@ -60,7 +60,7 @@ def _encoded(form: Form, fields: Integers, text: bytes) -> Encoded:
         case CType.TEXT:
             parts |= strings.parts_of(referenced_texts(first, text))
             length = len(parts[Part.BYTES]) // max(rows, 1)
-            return Encoded(ColumnProfile(Encoding.TEXT, 0, nulls, 0, length=length), parts)
+            return Encoded(ColumnProfile(Encoding.TEXT, 4, nulls, 0, length=length), parts)
         case CType.FLOAT | CType.DOUBLE:
             width = form.type.bits // 8
             profile, values = ColumnProfile(Encoding.FLOAT, width, nulls, 0), first.astype(f"<u{width}")
@@ -85,5 +85,5 @@ def _encoded(form: Form, fields: Integers, text: bytes) -> Encoded:
         values[~valid] = 0
     encoded = Encoded(profile, {**parts, Part.VALUES: values})
     if form.coding and not codes_ascend(form):
-        return conformed(encoded, rows, ColumnProfile(Encoding.TEXT, 0, nulls, 0))
+        return conformed(encoded, rows, ColumnProfile(Encoding.TEXT, 4, nulls, 0))
     return encoded

@@ -14,7 +14,7 @@ class Encoding(Enum):
     WIDE = "wide"  # VALUES: 16 bytes, low word first. An interval has microseconds there, then days, then months.
     FLOAT = "float"  # VALUES: `width` bytes
     CODED = "coded"  # VALUES: a position in the dictionary, in `width` bytes. OFFSETS and BYTES hold the dictionary.
-    TEXT = "text"  # OFFSETS and BYTES
+    TEXT = "text"  # OFFSETS, of `width` bytes each, and BYTES
     VARYING = "varying"  # VALUES: 24 bytes, a numeric's digits as in WIDE and then their own scale
 
 
@@ -23,7 +23,7 @@ class Part(Enum):
 
     VALUES = "values"  # 0 where the row is NULL
     VALIDITY = "validity"  # only where NULLs occur: bit i % 8 of byte i // 8 is set if row i has a value
-    OFFSETS = "offsets"  # one more uint32 than there are strings
+    OFFSETS = "offsets"  # one more than there are strings. A dictionary's have four bytes.
     BYTES = "bytes"
     SCALES = "scales"  # only with `scales_vary`: each row's display scale, in one byte
     ODD = "odd"  # only with `odd`: a bit like VALIDITY's, set if the row's value is one that the device cannot hold
@@ -84,7 +84,7 @@ class TableProfile:
     def nbytes(self, positions: Iterable[int]) -> int:
         """About what these columns take."""
         columns = [self.columns[position] for position in positions]
-        return self.rows * sum(4 + each.length if each.encoding is Encoding.TEXT else each.width for each in columns)
+        return self.rows * sum(each.width + each.length * (each.encoding is Encoding.TEXT) for each in columns)
 
 
 Statistics: TypeAlias = Mapping[Table, TableProfile]

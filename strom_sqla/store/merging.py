@@ -41,7 +41,7 @@ def merged_profile(profiles: Sequence[ColumnProfile], rows: int, collate: Collat
     )
     encodings = {each.encoding for each in profiles}
     if first.encoding in (Encoding.TEXT, Encoding.CODED):
-        return _text_profile(merged, [each.dictionary for each in profiles], collate)
+        return _text_profile(merged, rows, [each.dictionary for each in profiles], collate)
     if Encoding.VARYING in encodings or len({each.scale for each in profiles}) > 1:
         scale = max(each.scale for each in profiles)
         return ColumnProfile(Encoding.VARYING, 24, merged.nulls, merged.distinct, scale=scale)
@@ -52,7 +52,9 @@ def merged_profile(profiles: Sequence[ColumnProfile], rows: int, collate: Collat
     )
 
 
-def _text_profile(merged: ColumnProfile, found: Sequence[Dictionary | None], collate: Collate | None) -> ColumnProfile:
+def _text_profile(
+    merged: ColumnProfile, rows: int, found: Sequence[Dictionary | None], collate: Collate | None
+) -> ColumnProfile:
     dictionary = found[0]
     if len(set(found)) > 1:
         values = {value for each in found if each for value in each.values}
@@ -62,7 +64,8 @@ def _text_profile(merged: ColumnProfile, found: Sequence[Dictionary | None], col
     if dictionary is None:
         lengths = [sum(map(len, each.values)) // len(each.values) for each in set(found) if each and each.values]
         length = max([merged.length, *lengths])
-        return ColumnProfile(Encoding.TEXT, 0, merged.nulls, merged.distinct, unique=merged.unique, length=length)
+        width = strings.offset_width(rows * (length + 1))
+        return ColumnProfile(Encoding.TEXT, width, merged.nulls, merged.distinct, unique=merged.unique, length=length)
     greatest = max(len(dictionary.values) - 1, 0)
     distinct = merged.distinct if collate is None else len(dictionary.values)
     return replace(merged, width=width_for(greatest), maximum=greatest, distinct=distinct, dictionary=dictionary)
@@ -89,8 +92,10 @@ def conformed(encoded: Encoded, rows: int, wanted: ColumnProfile) -> Encoded:
         parts |= {Part.VALUES: _codes(encoded, rows, wanted), **strings.dictionary_parts(wanted.dictionary)}
     elif own.dictionary is not None:
         texts = pa.array(own.dictionary.values or [b""], pa.large_binary())
-        parts |= strings.parts_of(texts.take(_values(encoded, rows)))
+        parts |= strings.parts_of(texts.take(_values(encoded, rows)), wanted.width)
         del parts[Part.VALUES]
+    elif own.encoding is Encoding.TEXT:
+        parts |= strings.parts_of(strings.strings_of(parts, rows, own.width), wanted.width)
     elif own.scale != wanted.scale and wanted.encoding is not Encoding.VARYING:
         raise Declined(_UNEVEN)
     elif own.encoding is Encoding.INTEGER and wanted.encoding is Encoding.WIDE:
@@ -121,7 +126,8 @@ def concatenated(pieces: Sequence[Encoded], rows: Sequence[int]) -> Encoded:
         elif part in (Part.VALUES, Part.SCALES):
             parts[part] = np.concatenate([as_bytes(of[part]) for of, _ in each])
     if profile.encoding is Encoding.TEXT:
-        parts |= strings.parts_of(pa.concat_arrays([strings.strings_of(of, count) for of, count in each]))
+        texts = pa.concat_arrays([strings.strings_of(of, count, profile.width) for of, count in each])
+        parts |= strings.parts_of(texts, profile.width)
     return Encoded(profile, parts)
 
 
@@ -131,9 +137,9 @@ def _values(encoded: Encoded, rows: int) -> Array:
 
 
 def _codes(encoded: Encoded, rows: int, wanted: ColumnProfile) -> Array:
-    own, known = encoded.profile.dictionary, wanted.dictionary
+    own, known, width = encoded.profile.dictionary, wanted.dictionary, encoded.profile.width
     assert known is not None
-    texts = pa.array(own.values or [b""], pa.large_binary()) if own else strings.strings_of(encoded.parts, rows)
+    texts = pa.array(own.values or [b""], pa.large_binary()) if own else strings.strings_of(encoded.parts, rows, width)
     places = pc.index_in(texts, value_set=pa.array(known.values, pa.large_binary()))
     codes: Array = places.fill_null(0).to_numpy().astype(f"<u{wanted.width}")  # Only a NULL's text is not there.
     return codes[_values(encoded, rows)] if own else codes

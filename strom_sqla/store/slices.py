@@ -17,7 +17,7 @@ BITMAPS = (Part.VALIDITY, Part.ODD)
 def bits_per_row(profile: ColumnProfile, part: Part) -> int:
     """0 for a part that does not go by rows."""
     if part is Part.OFFSETS:
-        return 32 * (profile.encoding is Encoding.TEXT)
+        return 8 * profile.width * (profile.encoding is Encoding.TEXT)
     return 1 if part in BITMAPS else {Part.VALUES: 8 * profile.width, Part.SCALES: 8, Part.BYTES: 0}[part]
 
 
@@ -43,8 +43,9 @@ def sliced(
         if bits == 1 and start % 8:
             parts[part] = np.append(np.packbits(flags(array, start, stop), bitorder="little"), np.zeros(padding, "u1"))
     if profile.encoding is Encoding.TEXT:
-        offsets = arrays[Part.OFFSETS][4 * start : 4 * (stop + 1)].view(np.uint32)
-        rebased = np.zeros(len(offsets) + padding // 4, np.uint32)
+        width = profile.width
+        offsets = arrays[Part.OFFSETS][width * start : width * (stop + 1)].view(f"<u{width}")
+        rebased = np.zeros(len(offsets) + padding // width, offsets.dtype)
         np.subtract(offsets, offsets[0], out=rebased[: len(offsets)])
         parts[Part.OFFSETS] = as_bytes(rebased)
         parts[Part.BYTES] = arrays[Part.BYTES][int(offsets[0]) : int(offsets[-1]) + padding]
@@ -66,5 +67,5 @@ def reordered(encoded: Encoded, order: Array) -> Encoded:
             width = bits_per_row(profile, part) // 8
             parts[part] = as_bytes(array).view(f"u{width}" if width <= 8 else f"V{width}").take(order)
     if profile.encoding is Encoding.TEXT:
-        parts |= parts_of(strings_of(parts, len(order)).take(order))
+        parts |= parts_of(strings_of(parts, len(order), profile.width).take(order), profile.width)
     return Encoded(profile, parts)

@@ -147,7 +147,7 @@ class Splicer:
         if isinstance(encoded, Unfit):
             return None
         device, runs = self._device, self._runs
-        old_offsets, added_offsets = Items(old.buffers[Part.OFFSETS], 4), encoded.parts[Part.OFFSETS]
+        old_offsets, added_offsets = Items(old.buffers[Part.OFFSETS], old.profile.width), encoded.parts[Part.OFFSETS]
         edges = np.stack([runs.sources, runs.sources + runs.lengths])  # first as rows, then as bytes
         kept = edges[:, ~runs.is_added].ravel()
         edges[:, ~runs.is_added] = gather(device, Runs.of_old(kept, np.ones_like(kept)), old_offsets).reshape(2, -1)
@@ -155,14 +155,16 @@ class Splicer:
         of_bytes = Runs(edges[0], edges[1] - edges[0], runs.is_added)
         if of_bytes.items > strings.MOST_BYTES:
             return None
-        starts = np.append(0, np.cumsum(of_bytes.lengths))
+        starts, width = np.append(0, np.cumsum(of_bytes.lengths)), strings.offset_width(of_bytes.items)
         # The last offset is made from the first of the added ones, which is 0.
         of_offsets = Runs(np.append(runs.sources, 0), np.append(runs.lengths, 1), np.append(runs.is_added, True))
         buffers = {
-            Part.OFFSETS: splice(device, of_offsets, old_offsets, added_offsets, 4, starts - np.append(edges[0], 0)),
+            Part.OFFSETS: splice(
+                device, of_offsets, old_offsets, added_offsets, width, starts - np.append(edges[0], 0)
+            ),
             Part.BYTES: splice(device, of_bytes, Items(old.buffers[Part.BYTES], 1), encoded.parts[Part.BYTES], 1),
         }
-        return OnDevice(replace(old.profile, unique=old.profile.unique and not len(added.values)), buffers)
+        return OnDevice(replace(old.profile, width=width, unique=old.profile.unique and not len(added.values)), buffers)
 
 
 def _restored(stored: Array, minimum: int) -> Array:

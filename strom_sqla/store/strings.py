@@ -19,7 +19,8 @@ LARGEST_DICTIONARY = 2**16
 LARGEST_COLLATED_DICTIONARY = 2**20
 MANY_ROWS = 10_000  # from here on, a column in which nine rows of ten differ gains nothing from a dictionary
 COUNTED_ROWS = 2**21  # up to here, the distinct values of a column without a dictionary are counted exactly
-MOST_BYTES = 2**32 - 1
+MOST_NARROW_BYTES = 2**32 - 1  # that offsets of four bytes reach
+MOST_BYTES = 2**34 - 1  # that a kernel can refer to
 
 _BYTES = pa.large_binary()
 _parts: WeakKeyDictionary[Dictionary, dict[Part, Array]] = WeakKeyDictionary()
@@ -36,7 +37,7 @@ def encode_strings(chunks: Chunks, collate: Collate | None) -> Encoded | Unfit:
     if coded is not None:
         found = pa.chunked_array([chunk.dictionary.cast(pa.large_binary()) for chunk in coded], pa.large_binary())
         values = pc.unique(found)
-        if len(values) <= limit and values.nbytes <= MOST_BYTES:
+        if len(values) <= limit and values.nbytes <= MOST_NARROW_BYTES:
             return _encode_codes(chunks, coded, found, (collate or sorted)(values.to_pylist()))
     return _encode_whole(chunks)
 
@@ -52,7 +53,7 @@ def extended(dictionary: Dictionary, values: list[bytes], collate: Collate | Non
         return dictionary
     merged = [*dictionary.values, *new]
     is_too_large = len(merged) > (LARGEST_COLLATED_DICTIONARY if collate else LARGEST_DICTIONARY)
-    if is_too_large or max(map(len, new)) > LONGEST_TEXT or sum(map(len, merged)) > MOST_BYTES:
+    if is_too_large or max(map(len, new)) > LONGEST_TEXT or sum(map(len, merged)) > MOST_NARROW_BYTES:
         return None
     return Dictionary(tuple((collate or sorted)(merged)))
 
@@ -63,16 +64,20 @@ def dictionary_parts(dictionary: Dictionary) -> dict[Part, Array]:
     return dict(_parts[dictionary])
 
 
-def parts_of(strings: pa.Array) -> dict[Part, Array]:
+def offset_width(nbytes: int) -> int:
+    return 4 if nbytes <= MOST_NARROW_BYTES else 8
+
+
+def parts_of(strings: pa.Array, width: int = 4) -> dict[Part, Array]:
     """Of an array without NULLs."""
     offsets, content = _layout(strings.cast(pa.large_binary()))
-    if len(content) > MOST_BYTES:
-        raise Declined(f"A column of an intermediate result has more than {MOST_BYTES:,} bytes of text.")
-    return {Part.OFFSETS: offsets.astype(np.uint32), Part.BYTES: content}
+    if len(content) > (most := min(256**width - 1, MOST_BYTES)):
+        raise Declined(f"A column of an intermediate result has more than {most:,} bytes of text.")
+    return {Part.OFFSETS: offsets.astype(f"<u{width}"), Part.BYTES: content}
 
 
-def strings_of(parts: Mapping[Part, Array], count: int, arrow_type: pa.DataType = _BYTES) -> pa.Array:
-    offsets = parts[Part.OFFSETS].view(np.uint8)[: 4 * (count + 1)].view(np.uint32).astype(np.int64)
+def strings_of(parts: Mapping[Part, Array], count: int, width: int = 4, arrow_type: pa.DataType = _BYTES) -> pa.Array:
+    offsets = parts[Part.OFFSETS].view(np.uint8)[: width * (count + 1)].view(f"<u{width}").astype(np.int64)
     return pa.Array.from_buffers(arrow_type, count, [None, *map(pa.py_buffer, (offsets, parts[Part.BYTES]))])
 
 
@@ -133,7 +138,8 @@ def _encode_whole(chunks: Chunks) -> Encoded | Unfit:
     starts = list(itertools.accumulate((len(content) for _, content in layouts), initial=0))
     if starts[-1] > MOST_BYTES:
         return Unfit(f"more than {MOST_BYTES:,} bytes in all")
-    offsets, content = np.zeros(chunks.rows + 1, np.uint32), np.empty(starts[-1], np.uint8)
+    width = offset_width(starts[-1])
+    offsets, content = np.zeros(chunks.rows + 1, f"<u{width}"), np.empty(starts[-1], np.uint8)
     by_row = {place.start: pair for place, pair in zip(chunks.places, zip(layouts, starts, strict=False), strict=True)}
 
     def copy(_: pa.Array, place: slice) -> None:
@@ -148,7 +154,7 @@ def _encode_whole(chunks: Chunks) -> Encoded | Unfit:
     # Values that already repeat in the first rows are unlikely to grow in number with the rest.
     distinct = found * chunks.rows // len(counted) if 2 * found > len(counted) else found
     is_unique, length = found == chunks.rows, starts[-1] // max(chunks.rows, 1)
-    profile = ColumnProfile(Encoding.TEXT, 0, chunks.nulls, max(distinct, 1), unique=is_unique, length=length)
+    profile = ColumnProfile(Encoding.TEXT, width, chunks.nulls, max(distinct, 1), unique=is_unique, length=length)
     return Encoded(profile, {Part.OFFSETS: offsets, Part.BYTES: content})
 
 

@@ -39,8 +39,9 @@ def read_part(version, position, part):
 def decode_parts(profile, rows, read):
     """The values of an encoded column. `read` gives a part's bytes."""
 
-    def strings(count):
-        offsets, content = read(Part.OFFSETS)[: 4 * (count + 1)].view("<u4").tolist(), read(Part.BYTES).tobytes()
+    def strings(count, width=4):
+        offsets = read(Part.OFFSETS)[: width * (count + 1)].view(f"<u{width}").tolist()
+        content = read(Part.BYTES).tobytes()
         return [content[offsets[number] : offsets[number + 1]] for number in range(count)]
 
     def fixed(dtype):
@@ -57,7 +58,7 @@ def decode_parts(profile, rows, read):
             dictionary = strings(len(profile.dictionary.values)) or [None]
             values = [dictionary[code] for code in fixed(f"<u{profile.width}")]
         case Encoding.TEXT:
-            values = strings(rows)
+            values = strings(rows, profile.width)
     if profile.nulls:
         valid = np.unpackbits(read(Part.VALIDITY), count=rows, bitorder="little")
         values = [value if is_valid else None for value, is_valid in zip(values, valid, strict=True)]

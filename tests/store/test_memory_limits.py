@@ -12,7 +12,7 @@ import strom_sqla
 from strom_sqla import cache_info, last_report
 from strom_sqla.device import DeviceChoice, open_device
 from strom_sqla.options import read_options
-from strom_sqla.store import placement
+from strom_sqla.store import placement, strings
 from strom_sqla.store.homes import HOST
 from tests.database import assert_declined, assert_same
 
@@ -53,6 +53,21 @@ def test_columns_stream_through_a_device_that_is_too_small(database, device):
         database.run("INSERT INTO events VALUES (0, 1, 2, 'kind 9', 'x')")
         assert_same(connection, TOTALS_IN_BYTES)
     assert 0 < device.memory.peak <= limit
+
+
+@pytest.mark.parametrize("limit, host_limit", [(None, None), (2_000_000, None), (2_000_000, "1MB")])
+def test_a_column_may_have_more_text_than_narrow_offsets_reach(duckdb_database, device, monkeypatch, limit, host_limit):
+    monkeypatch.setattr(strings, "MOST_NARROW_BYTES", 2_100_000)  # between what the column has before and after
+    duckdb_database.run(EVENTS)
+    limits = {"strom_memory_limit": limit and limit + working_room(device), "strom_host_memory_limit": host_limit}
+    engine, sql = duckdb_database.accelerated(**limits), "SELECT id, note FROM events WHERE note LIKE '%7777'"
+    sizes = []
+    for _ in range(3):
+        with engine.connect() as connection:
+            assert_same(connection, sql)
+        sizes += [column.nbytes for column in cache_info(engine) if column.column == "note"]
+        duckdb_database.run("INSERT INTO events SELECT id, wide, price, kind, note || 7 FROM events WHERE id <= 2000")
+    assert limit or sizes[1] > sizes[0] + 4 * 200_000
 
 
 def test_what_fits_nowhere_is_read_from_the_database_in_batches(database, device):
