@@ -14,7 +14,7 @@ from pathlib import Path
 import sqlalchemy
 
 import strom_sqla
-from benchmarks import databases, groups, h2o, peer, range_join, table, tpcds, tpch
+from benchmarks import databases, groups, h2o, peer, profile, range_join, table, tpcds, tpch
 from benchmarks.measurement import measure, measure_arrow
 
 _WORKLOADS = {"tpch": tpch, "tpcds": tpcds, "h2o": h2o, "range-join": range_join, "groups": groups}
@@ -36,7 +36,9 @@ def _options(arguments: list[str] | None) -> argparse.Namespace:
     add("--seed", type=int, default=1, help="of the first run's literals; each later run takes the next (default: 1)")
     add("--mode", choices=["auto", "always"], default="always", help="auto is warmed after run 1 (default: always)")
     add("--json", type=Path, metavar="FILE", help="write every run there, after each query")
-    add("--data", type=Path, metavar="FOLDER", help="keep the DuckDB file there, and use it again")
+    add("--data", type=Path, metavar="FOLDER", help="keep DuckDB's data there, and use it again")
+    add("--parquet", action="store_true", help="DuckDB reads the generated files through views")
+    add("--profile", action="store_true", help="then show where the accelerated engine's time goes")
     add("--peer", action="store_true", help="then time duckdb-gpudb on the same file and texts")
     options = parser.parse_args(arguments)
     workload = _WORKLOADS[options.workload]
@@ -49,8 +51,12 @@ def _options(arguments: list[str] | None) -> argparse.Namespace:
         parser.error("--scale takes a positive number, and --runs 0 or more")
     if options.data and options.database != "duckdb":
         parser.error("--data is for DuckDB: the PostgreSQL server lasts for one run")
-    if options.peer and (options.database != "duckdb" or not options.runs or hasattr(workload, "AS_ARROW")):
-        parser.error("--peer is for DuckDB, with --runs 1 or more, and for results that come as rows")
+    if options.parquet and (options.database != "duckdb" or workload not in (tpch, tpcds)):
+        parser.error("--parquet is for tpch and tpcds on DuckDB")
+    if (options.peer or options.profile) and (not options.runs or hasattr(workload, "AS_ARROW")):
+        parser.error("--peer and --profile need --runs 1 or more, and results that come as rows")
+    if options.peer and options.database != "duckdb":
+        parser.error("--peer is for DuckDB")
     if options.peer and not find_spec("gpudb"):
         parser.error("--peer needs duckdb-gpudb and DuckDB 1.5.5: use `make benchmark-peer`")
     if options.json and not options.json.parent.is_dir():
@@ -71,7 +77,9 @@ def main(arguments: list[str] | None = None) -> int:
     seeds = range(options.seed, options.seed + 1 + options.runs)
     texts = {number: [workload.query(number, seed, options.scale) for seed in seeds] for number in options.queries}
     load = partial(workload.load, scale=options.scale)
-    if options.database == "duckdb":
+    if options.parquet:
+        database = databases.parquet_files(options.workload, options.scale, options.data)
+    elif options.database == "duckdb":
         database = databases.duckdb_file(load, f"{options.workload}-{options.scale:g}", options.data)
     else:
         database = databases.postgresql_server(load)
@@ -93,6 +101,14 @@ def main(arguments: list[str] | None = None) -> int:
             print(table.line(measurements[-1]), flush=True)
             _record(options.json, setup, queries=measurements)
         print(table.summary(measurements), table.places(strom_sqla.cache_info(accelerated)), sep="\n")
+        profiles = []
+        if options.profile:
+            print(profile.HEADING, flush=True)
+            for number in (each.number for each in measurements if each.route == "device"):
+                profiles.append(profile.measure(number, texts[number], accelerated))
+                print(profile.line(profiles[-1]), flush=True)
+            print(profile.summary(profiles) if profiles else "No query took the route device.")
+            _record(options.json, setup, queries=measurements, profiles=profiles)
         strom_sqla.clear_cache(accelerated)
         accelerated.dispose()
         plain.dispose()
@@ -102,7 +118,7 @@ def main(arguments: list[str] | None = None) -> int:
             for times in peer.measure(plain.url.database, texts, measurements):
                 others.append(times)
                 print(peer.line(times), flush=True)
-                _record(options.json, setup, queries=measurements, peer=others)
+                _record(options.json, setup, queries=measurements, profiles=profiles, peer=others)
             print(peer.summary(others) if others else "No query was timed.")
     return 0 if all(measurement.agrees for measurement in measurements) else 1
 

@@ -2,13 +2,19 @@
 
 import os
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import duckdb
 import sqlalchemy
 
+from benchmarks import tpcgen
+
 Load = Callable[[sqlalchemy.Engine], None]
+
+_SETTLING_SECONDS = 2  # Columns of a file that is younger are not kept.
 
 
 def _fill(url: str, load: Load) -> None:
@@ -30,6 +36,23 @@ def duckdb_file(load: Load, name: str, kept_in: Path | None) -> Iterator[str]:
             draft = Path(scratch, "draft.duckdb")
             _fill(f"duckdb:///{draft}", load)
             draft.rename(path)
+        yield f"duckdb:///{path}"
+
+
+@contextmanager
+def parquet_files(workload: str, scale: float, kept_in: Path | None) -> Iterator[str]:
+    """DuckDB gets a view of each generated file, which spares the time and the space of its own tables."""
+    if kept_in:
+        kept_in.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=kept_in) as scratch:
+        folder = Path(kept_in or scratch, f"{workload}-{scale:g}-parquet").resolve()
+        if not folder.exists():
+            tpcgen.generate(workload, "parquet", scale, draft := Path(scratch, "draft"))
+            draft.rename(folder)
+            time.sleep(_SETTLING_SECONDS)
+        with duckdb.connect(path := Path(scratch, "views.duckdb")) as connection:
+            for file in folder.glob("*.parquet"):
+                connection.read_parquet(str(file)).create_view(file.stem)
         yield f"duckdb:///{path}"
 
 

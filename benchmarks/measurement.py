@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass
 from statistics import median
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 import sqlalchemy
@@ -128,13 +129,22 @@ def measure_arrow(
 def _table_difference(expected: pa.Table, actual: pa.Table) -> str | None:
     if (expected.column_names, expected.num_rows) != (actual.column_names, actual.num_rows):
         return "The names or the numbers of rows differ."
+    actual = actual.cast(expected.schema)
+    if _digest(expected) == _digest(actual):  # which spares sorting the largest results
+        return None
     floats = [field.name for field in expected.schema if pa.types.is_floating(field.type)]
     order = [(name, "ascending") for name in sorted(expected.column_names, key=floats.__contains__)]
-    expected, actual = expected.sort_by(order), actual.cast(expected.schema).sort_by(order)
+    expected, actual = expected.sort_by(order), actual.sort_by(order)
     for name, ours, theirs in zip(expected.column_names, actual.columns, expected.columns, strict=True):
         if not (np.allclose(ours, theirs, 1e-9, 1e-18, equal_nan=True) if name in floats else ours.equals(theirs)):
             return f"Column {name} differs."
     return None
+
+
+def _digest(table: pa.Table) -> list[tuple[int]]:
+    """Of the rows, in any order."""
+    with duckdb.connect() as connection:
+        return connection.from_arrow(table).aggregate("sum(hash(*COLUMNS(*)))").fetchall()
 
 
 def timed(connection: sqlalchemy.Connection, text: str, ends_transaction: bool = True) -> tuple[float, Answer]:

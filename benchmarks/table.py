@@ -31,7 +31,7 @@ def summary(measurements: list[Measurement]) -> str:
         f"Routes: {', '.join(f'{count} {route}' for route, count in routes.most_common()) or 'none'}. "
         f"Device: {', '.join(sorted(devices)) or 'none'}. "
         f"Answers agree: {sum(measurement.agrees for measurement in measurements)} of {len(measurements)}."
-        f"{_worst(timed)}"
+        f"{_totals(timed)}{_worst(timed)}"
     )
 
 
@@ -40,6 +40,11 @@ def places(columns: list[ResidentColumn]) -> str:
     for column in columns:
         held[column.device] += column.nbytes
     return f"Columns: {'; '.join(f'{nbytes / 1e6:,.0f} MB in {place}' for place, nbytes in held.items()) or 'none'}."
+
+
+def _totals(measurements: list[Measurement]) -> str:
+    first, later = sum(m.first[1] for m in measurements), sum(m.later[1] for m in measurements if m.later)
+    return f"\nAccelerated, all together: first runs {first:.1f} s" + f", later runs {later:.3f} s" * bool(later) + "."
 
 
 def _worst(measurements: list[Measurement]) -> str:

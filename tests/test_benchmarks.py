@@ -27,6 +27,17 @@ def test_runs_a_query_on_the_device_and_records_each_run(database, tmp_path, cap
     assert "Answers agree: 1 of 1." in capsys.readouterr().out
 
 
+def test_parquet_files_are_kept_and_a_profile_adds_up(tmp_path, capsys):
+    path = tmp_path / "runs.json"
+    assert (
+        main(["tpch", "--parquet", "--profile", "--scale=0.01", "--queries=6", f"--data={tmp_path}", f"--json={path}"])
+        == 0
+    )
+    assert "Routes: 1 device." in capsys.readouterr().out and len(list(tmp_path.glob("*/*.parquet"))) == 8
+    (profile,) = json.loads(path.read_text())["profiles"]
+    assert 0 < profile["check"] < profile["whole"] and any("kernel void run" in k["source"] for k in profile["kernels"])
+
+
 def test_mode_auto_is_warmed_after_the_first_run(tmp_path, capsys):
     path = tmp_path / "runs.json"
     assert main(["tpch", "--mode=auto", "--scale=0.01", "--queries=6", "--runs=1", f"--json={path}"]) == 0
@@ -56,6 +67,8 @@ def test_whole_results_are_compared_in_arrow(capsys):
     assert "Routes: 2 device." in capsys.readouterr().out
     table = pa.table({"k": [1, 2], "v": [0.5, 1.5]})
     assert _table_difference(table, table.take([1, 0])) is None
+    assert _table_difference(table, pa.table({"k": [1, 2], "v": [0.5, 1.5 + 1e-12]})) is None
+    assert "v differs" in _table_difference(table, pa.table({"k": [1, 2], "v": [1.5, 0.5]}))
     assert "v differs" in _table_difference(table, pa.table({"k": [1, 2], "v": [0.5, 1.5001]}))
 
 

@@ -1,0 +1,74 @@
+"""Splits an accelerated query's time into the freshness check, the kernels, and what is left for the host."""
+
+from dataclasses import dataclass
+from statistics import median
+from time import perf_counter
+from typing import NamedTuple
+
+import sqlalchemy
+
+import strom_sqla
+from strom_sqla.execution import KernelTime
+
+_TITLES = ("whole", "check", "kernels", "floor", "host", "host, again")
+HEADING = f"\nWhere the time goes, median ms\n{'query':6}{''.join(f'{title:>12}' for title in _TITLES)}"
+_REPEATS = 9
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Seconds, for a text with new literals. `repeated` is the host's share when the same text comes again."""
+
+    number: int
+    whole: float
+    check: float  # beginning the transaction, and having the database label its snapshot
+    kernels: tuple[KernelTime, ...]
+    host: float
+    repeated: float
+
+    @property
+    def figures(self) -> tuple[float, ...]:
+        seconds, floor = sum(each.seconds for each in self.kernels), sum(each.floor for each in self.kernels)
+        return self.whole, self.check, seconds, floor, self.host, self.repeated
+
+
+class _Split(NamedTuple):
+    whole: float
+    check: float
+    host: float
+
+
+def measure(number: int, texts: list[str], engine: sqlalchemy.Engine) -> Profile:
+    """The query has run before. Its kernels are timed apart, by the device, for each text."""
+    with engine.connect() as connection:
+        kernels = {text: strom_sqla.explain(connection, text, analyze=True).report.kernels for text in texts}
+        connection.rollback()
+        busy = {text: sum(each.seconds for each in its) for text, its in kernels.items()}
+
+        def split(text: str, sent: str) -> _Split:
+            start = perf_counter()
+            with connection.begin():
+                begun = perf_counter()
+                connection.exec_driver_sql(sent, execution_options={"no_parameters": True}).fetchall()
+                whole = perf_counter() - start
+            check = begun - start + strom_sqla.last_report(connection).timings["plan"]
+            return _Split(whole, check, whole - check - busy[text])
+
+        # A workload has only so many literals, but with more spaces a text is one that has never been seen.
+        new = [split(text, text + " " * spaces) for spaces in range(1, _REPEATS + 1) for text in texts]
+        again = [split(texts[0], texts[0]).host for _ in range(2 * _REPEATS)]
+    whole, check, host = map(median, zip(*new, strict=True))
+    return Profile(number, whole, check, kernels[sorted(texts, key=busy.get)[len(texts) // 2]], host, median(again))
+
+
+def line(profile: Profile) -> str:
+    return f"Q{profile.number:<5}{_columns(profile.figures)}"
+
+
+def summary(profiles: list[Profile]) -> str:
+    columns = list(zip(*(profile.figures for profile in profiles), strict=True))
+    return f"{'median':6}{_columns(tuple(map(median, columns)))}"
+
+
+def _columns(figures: tuple[float, ...]) -> str:
+    return "".join(f"{seconds * 1e3:12.3f}" for seconds in figures)
