@@ -21,7 +21,7 @@ class Profile:
 
     number: int
     whole: float
-    check: float  # beginning the transaction, and having the database label its snapshot
+    check: float  # beginning the transaction, and labelling its snapshot, which may overlap the kernels
     kernels: tuple[KernelTime, ...]
     host: float
     repeated: float
@@ -51,8 +51,10 @@ def measure(number: int, texts: list[str], engine: sqlalchemy.Engine) -> Profile
                 begun = perf_counter()
                 connection.exec_driver_sql(sent, execution_options={"no_parameters": True}).fetchall()
                 whole = perf_counter() - start
-            check = begun - start + strom_sqla.last_report(connection).timings["plan"]
-            return _Split(whole, check, whole - check - busy[text])
+            timings, begin = strom_sqla.last_report(connection).timings, begun - start
+            check = timings.get("check", timings["plan"])
+            waiting = max(check, busy[text]) if "check" in timings else check + busy[text]
+            return _Split(whole, begin + check, whole - begin - waiting)
 
         # A workload has only so many literals, but with more spaces a text is one that has never been seen.
         new = [split(text, text + " " * spaces) for spaces in range(1, _REPEATS + 1) for text in texts]

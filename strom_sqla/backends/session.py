@@ -147,6 +147,9 @@ class Session(Protocol):
     def check(self, assumptions: Assumptions, sql: str, parameters: Parameters) -> Snapshot | None:
         """Checks privileges and labels the snapshot. None if a name or a setting changed its meaning: bind again."""
 
+    def presume(self, assumptions: Assumptions) -> Snapshot | None:
+        """The very object that `check` will probably give, if that can be told without asking the database."""
+
     def now(self) -> int:
         """When the transaction began, in microseconds since 1970."""
 

@@ -99,6 +99,10 @@ class ClusterPlan:
     def sources(self) -> Sequence[str]:
         return tuple(self._sources)
 
+    @property
+    def is_brief(self) -> bool:
+        return False
+
     def ready(self) -> bool:
         return True
 

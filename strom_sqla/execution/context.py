@@ -41,6 +41,5 @@ class Execution(NamedTuple):
     pause: Pause = time.sleep
     fetch_answers: FetchAnswers = _without_database
     source_of: Callable[[Table, TableVersion], Source] = _without_database
-    arrow_types: Sequence[Any] | None = (
-        None  # where the result is wanted as Arrow's arrays; None for a column without one
-    )
+    arrow_types: Sequence[Any] | None = None  # where Arrow's arrays are wanted; None for a column without a type
+    meanwhile: Callable[[], None] | None = None  # may be called, even twice, when the host would wait for kernels

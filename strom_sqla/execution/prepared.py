@@ -74,7 +74,7 @@ class PreparedPlan:
         self._launches: Launches | None = None
         self._sizes = {capacity: capacity.initial for capacity in program.capacities}
         self._peaks: dict[Capacity, int] = dict.fromkeys(program.capacities, 0)
-        self._is_short = False
+        self.is_brief = False  # by its last run
 
     @property
     def sources(self) -> tuple[str, ...]:
@@ -124,15 +124,15 @@ class PreparedPlan:
     ) -> Result:
         """With `may_unpack`, a large result that is wanted as arrays may come as arrays."""
         program, started = self._program, perf_counter()
-        pause = None if self._is_short else execution.pause
+        pause = None if self.is_brief else execution.pause
         assert self._launches, "build comes first"
         run = Run(program, self._launches, self._layout, self._device, queue, tables, dict(self._sizes), pause)
         with run:
-            run.execute(execution.values, execution.verdicts, execution.ranks)
+            run.execute(execution)
             arrays = self._unpacked(run, tables, execution) if may_unpack and execution.arrow_types else None
             pieces = () if arrays else (Packed(self._decoder, *run.read()),)
         self._learn(run.status)
-        self._is_short = not program.may_explode and perf_counter() - started < _SHORT_SECONDS
+        self.is_brief = not program.may_explode and perf_counter() - started < _SHORT_SECONDS
         count = run.count
         operators = [OperatorRows(o.name, count(o.rows_in), count(o.rows_out), o.beneath) for o in program.operators]
         kernels = tuple(map(self._time_of, run.launched))

@@ -39,6 +39,10 @@ class Runnable(Protocol):
     def operators(self) -> Sequence[OperatorCounts]:
         """Those that a result counts, if it runs in one piece."""
 
+    @property
+    def is_brief(self) -> bool:
+        """Whether the next run is likely to be a short one on a single device."""
+
     def ready(self) -> bool:
         """Whether the kernels that are known to be needed are built."""
 
@@ -160,6 +164,10 @@ class DevicePlan:
     @property
     def operators(self) -> Sequence[OperatorCounts]:
         return self._whole.operators
+
+    @property
+    def is_brief(self) -> bool:
+        return self._whole.is_brief and not self._runs_in_stages
 
     def ready(self) -> bool:
         return not self._may_fit or self._whole.ready()

@@ -24,12 +24,12 @@ from strom_sqla.codegen.program import (
 )
 from strom_sqla.device import Buffer, Device, Pause, Queue
 from strom_sqla.errors import Declined
+from strom_sqla.execution.context import Execution
 from strom_sqla.execution.launches import PADDING, PARAMETERS, STATUS, Launches, Sizing, Step
-from strom_sqla.execution.parameters import ParameterLayout, Verdicts
-from strom_sqla.execution.rankings import Ranks, Unranked
+from strom_sqla.execution.parameters import ParameterLayout
+from strom_sqla.execution.rankings import Unranked
 from strom_sqla.plan.catalog import Table
 from strom_sqla.plan.statistics import Part
-from strom_sqla.plan.types import Datum
 from strom_sqla.store.placement import host
 
 ZEROING = -1  # in the place of a launch's number
@@ -124,9 +124,9 @@ class Run:
             return count.of(self._tables[count.table].rows)
         return count.most if count.counter is None else count.of(self.status[count.counter])
 
-    def execute(self, values: Sequence[Datum], verdicts: Verdicts, ranks: Mapping[str, Ranks]) -> None:
+    def execute(self, execution: Execution) -> None:
         queue, program, results = self._queue, self._program, self._results
-        words = self._layout.fill(values, verdicts, ranks, self.count)
+        words = self._layout.fill(execution.values, execution.verdicts, execution.ranks, self.count)
         self._buffers[PARAMETERS] = parameters = self._allocate(words.nbytes + PADDING)
         self._buffers[STATUS] = status = queue.status(status_bytes := 8 * program.status_words)
         resumed: Launch | None = None
@@ -140,6 +140,9 @@ class Run:
             else:
                 queue.write(status, np.array(self.status, np.uint64))
             self._launch([step for step in sizing.steps if step.block >= resumed.block] if resumed else sizing.steps)
+            if execution.meanwhile:
+                queue.handle.flush()
+                execution.meanwhile()
             state, *self._read_ahead = queue.read((status, status_bytes), *ahead)
             self.status = state.view(np.uint64).tolist()
             self._require_ranks()

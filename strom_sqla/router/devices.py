@@ -48,6 +48,9 @@ class ChosenDevice:
             device = self._device = self._seek(self._open)
         return device
 
+    def at_hand(self) -> Processor | None:
+        return None if self._device is None or self._device.is_retired else self._device
+
     def release(self) -> None:
         self._device = self._choice = None
 

@@ -1,10 +1,10 @@
 """A statement that the device can run: its plan, its result's description, and its kernels for each table version."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from strom_sqla import store
 from strom_sqla.backends.session import Columns, Description, Session, Snapshot
@@ -90,10 +90,13 @@ class Descriptions:
         self._of_all: Description | None = None
         self._by_text: Recent[Description] = Recent(_KEPT_DESCRIPTIONS)  # where names show literals
 
+    def known(self, request: Request) -> Description | None:
+        return self._of_all or self._by_text.get(request.sql)
+
     def get(
         self, session: Session, request: Request, check: Callable[[Description], None] | None = None
     ) -> Description:
-        description = self._of_all or self._by_text.get(request.sql)
+        description = self.known(request)
         if description is None:
             description = session.describe(request.sql, request.parameters)
             if check:
@@ -111,14 +114,23 @@ class Planned:
         self.plan = passes.rewrite(bound.plan)
         self.columns = scanned_columns(self.plan)
         self.with_rechecks: Recent[Planned] = Recent(_KEPT_VERSIONS)  # by the columns that have odd rows
-        self._descriptions = Descriptions()
+        self.descriptions = Descriptions()
         self._compiled: Recent[Compiled | tuple[str, ...]] = Recent(_KEPT_VERSIONS)
         self._generated: Recent[_Generated | tuple[str, ...]] = Recent(_KEPT_VERSIONS)
         self._was_compiled = False
 
     def describe(self, session: Session, request: Request) -> Description:
         """The database's names and types for the result. Declines if its types are not the plan's."""
-        return self._descriptions.get(session, request, partial(_compare_types, self.plan))
+        return self.descriptions.get(session, request, partial(_compare_types, self.plan))
+
+    def brief(self, device: Processor, tables: Versions, optimize_kernels: bool) -> Compiled | None:
+        """The kernels, if they have run on these versions and were quick."""
+        compiled = self._compiled.get(self._key((device, device.room, optimize_kernels), tables))
+        is_brief = isinstance(compiled, Compiled) and not compiled.refusal and compiled.prepared.is_brief
+        return cast(Compiled, compiled) if is_brief else None
+
+    def _key(self, settings: object, tables: Versions) -> Hashable:
+        return settings, *[tables[table].stamp for table in self.columns]
 
     def compile(
         self,
@@ -135,7 +147,7 @@ class Planned:
         Tracked tables change too often to wait for, and new bounds mostly generate kernels that are already built.
         """
         settings = device, device.room, optimize_kernels
-        key = (settings, *[tables[table].stamp for table in self.columns])
+        key = self._key(settings, tables)
         compiled = self._compiled.get(key)
         if compiled is None:
             statistics = {

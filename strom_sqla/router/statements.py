@@ -26,6 +26,14 @@ class Checked(NamedTuple):
     snapshot: Snapshot
 
 
+class Presumed(NamedTuple):
+    """A plan that holds if the session's check of `assumptions` gives `snapshot`."""
+
+    planned: Planned
+    assumptions: Assumptions
+    snapshot: Snapshot
+
+
 @dataclass(frozen=True, slots=True)
 class _Variant:
     database: Hashable
@@ -60,6 +68,16 @@ class Shape:
         if unchecked:  # A stale refusal costs speed, never an answer.
             _planned(unchecked)
         raise Unprepared(_NO_PLAN)
+
+    def presume(self, session: Session, statement: sql.Statement) -> Presumed | None:
+        """What `check` will probably find."""
+        for variant in self._variants:
+            if variant.database == session.database and variant.is_checkable and variant.fits(statement):
+                snapshot, planned = session.presume(variant.assumptions), variant.outcome
+                if snapshot is None or isinstance(planned, tuple):
+                    break
+                return Presumed(planned, variant.assumptions, snapshot)
+        return None
 
     def _bind(self, session: Session, statement: sql.Statement, request: Request) -> Checked:
         catalog = session.catalog()

@@ -82,6 +82,14 @@ class Observer:
         """For settings that few statements depend on, and that a sight therefore leaves out."""
         return self._watched.ask(f"SELECT system.main.current_setting({literal(name)})")[0][0]
 
+    def seems_to_have(self, sight: Sight) -> bool:
+        """Whether the next look is likely to give this one again. It asks DuckDB nothing, and proves nothing."""
+        return self._watched.changes == sight.changes and all(
+            database_signature(path) == sight.labels.get(name) if path else self._watched.is_alone
+            for name, (path, is_native) in sight.databases.items()
+            if is_native
+        )
+
     def look(self, transaction: Transaction) -> Sight:
         watched = self._watched
         if not transaction.is_labelled:

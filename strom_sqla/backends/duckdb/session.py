@@ -61,7 +61,7 @@ class _Context(NamedTuple):
     sight: Sight
     names: DuckDBNames
     rules: Rules
-    checked: WeakKeyDictionary[Recording, tuple[object, Snapshot]]  # with the signatures of its files
+    checked: WeakKeyDictionary[Recording, tuple[Mapping[FileSource, files.Signature], Snapshot]]
 
 
 def open_session(watched: WatchedConnection) -> Session:
@@ -142,6 +142,16 @@ class DuckDBSession:
         if not (signatures and snapshot.reasons):
             context.checked[assumptions] = signatures, snapshot
         return snapshot
+
+    def presume(self, assumptions: Assumptions) -> Snapshot | None:
+        assert isinstance(assumptions, Recording)
+        context = self._context
+        if context is None or (known := context.checked.get(assumptions)) is None:
+            return None
+        signatures, snapshot = known
+        if snapshot.reasons or not self._observer.seems_to_have(context.sight):
+            return None
+        return snapshot if all(source.signature() == signature for source, signature in signatures.items()) else None
 
     def now(self) -> int:
         self._look()

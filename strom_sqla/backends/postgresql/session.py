@@ -120,6 +120,9 @@ class PostgresSession:
         self._verdict = verdict
         return verdict.snapshot
 
+    def presume(self, assumptions: Assumptions) -> Snapshot | None:
+        return None
+
     def now(self) -> int:
         [(text,)] = self._channel.query_prepared("SELECT EXTRACT(epoch FROM pg_catalog.now())::pg_catalog.text")
         return int(Decimal(text).scaleb(6))

@@ -1,0 +1,53 @@
+"""Kernels start before DuckDB has checked the snapshot, and count only if it then agrees."""
+
+import pytest
+
+from strom_sqla import last_report
+from strom_sqla.backends.duckdb.freshness import Observer
+from strom_sqla.execution import prepared
+
+TOTAL = "SELECT sum(n) FROM t WHERE n > 0"
+
+
+@pytest.fixture
+def connection(duckdb_database, monkeypatch):
+    """It has run the statement, and is in no transaction."""
+    monkeypatch.setattr(prepared, "_SHORT_SECONDS", 1000)
+    duckdb_database.run("CREATE TABLE t AS SELECT range AS n FROM range(10)")
+    with duckdb_database.engine.connect() as connection:
+        assert total(connection) == (45, False)
+        connection.rollback()
+        yield connection
+
+
+def total(connection, sql=TOTAL):
+    """Also says whether the kernels ran ahead."""
+    value, report = connection.exec_driver_sql(sql).scalar(), last_report(connection)
+    assert report.route == "device"
+    return value, "check" in report.timings
+
+
+def test_the_transaction_keeps_the_snapshot_that_was_answered_from(connection, duckdb_database):
+    assert total(connection, TOTAL.replace("0", "7")) == (17, True)
+    duckdb_database.run("INSERT INTO t VALUES (100)")
+    assert connection.exec_driver_sql(TOTAL, execution_options={"strom_accelerate": False}).scalar() == 45
+    connection.rollback()
+    assert total(connection) == (145, False)
+
+
+@pytest.mark.parametrize(
+    ("is_own", "change"),
+    [
+        (False, "INSERT INTO t VALUES (100)"),
+        (False, "CREATE OR REPLACE TABLE t AS SELECT CAST(145 AS BIGINT) AS n"),
+        (True, "INSERT INTO t VALUES (100)"),
+        (True, "CREATE TEMP TABLE t AS SELECT CAST(145 AS BIGINT) AS n"),
+    ],
+)
+def test_a_change_that_only_the_check_finds_drops_their_result(
+    connection, duckdb_database, monkeypatch, is_own, change
+):
+    guesses = []
+    monkeypatch.setattr(Observer, "seems_to_have", lambda *_: guesses.append(1) or True)
+    (connection.exec_driver_sql if is_own else duckdb_database.run)(change)
+    assert total(connection) == (145, False) and guesses
