@@ -13,6 +13,7 @@ from strom_sqla.execution import KernelTime
 _TITLES = ("whole", "check", "kernels", "floor", "host", "host, again")
 HEADING = f"\nWhere the time goes, median ms\n{'query':6}{''.join(f'{title:>12}' for title in _TITLES)}"
 _REPEATS = 9
+_MARKED = "{}\n-- {}"  # A workload has only so many literals, but a comment makes a text that has never been seen.
 
 
 @dataclass(frozen=True)
@@ -41,12 +42,12 @@ class _Split(NamedTuple):
 def measure(number: int, texts: list[str], engine: sqlalchemy.Engine) -> Profile:
     """The query has run before. Its kernels are timed apart, by the device, for each text."""
     with engine.connect() as connection:
-        kernels = {text: strom_sqla.explain(connection, text, analyze=True).report.kernels for text in texts}
+        kernels = {t: strom_sqla.explain(connection, _MARKED.format(t, 0), analyze=True).report.kernels for t in texts}
         connection.rollback()
         busy = {text: sum(each.seconds for each in its) for text, its in kernels.items()}
 
-        def split(text: str, sent: str) -> _Split:
-            start = perf_counter()
+        def split(text: str, mark: int) -> _Split:
+            sent, start = _MARKED.format(text, mark), perf_counter()
             with connection.begin():
                 begun = perf_counter()
                 connection.exec_driver_sql(sent, execution_options={"no_parameters": True}).fetchall()
@@ -56,9 +57,8 @@ def measure(number: int, texts: list[str], engine: sqlalchemy.Engine) -> Profile
             waiting = max(check, busy[text]) if "check" in timings else check + busy[text]
             return _Split(whole, begin + check, whole - begin - waiting)
 
-        # A workload has only so many literals, but with more spaces a text is one that has never been seen.
-        new = [split(text, text + " " * spaces) for spaces in range(1, _REPEATS + 1) for text in texts]
-        again = [split(texts[0], texts[0]).host for _ in range(2 * _REPEATS)]
+        new = [split(text, mark) for mark in range(1, _REPEATS + 1) for text in texts]
+        again = [split(texts[0], 0).host for _ in range(2 * _REPEATS)]
     whole, check, host = map(median, zip(*new, strict=True))
     return Profile(number, whole, check, kernels[sorted(texts, key=busy.get)[len(texts) // 2]], host, median(again))
 

@@ -104,11 +104,13 @@ class Queue:
             self._status, self._status_memory = Buffer(handle, size), memory
         return self._status
 
-    def watch(self, pause: Pause) -> None:
-        """Waits for all commands. If `pause` or a signal raises meanwhile, the kernels are told to stop."""
+    def watch(self, pause: Pause, first: Callable[[], None] | None = None) -> None:
+        """Calls `first`, and waits for all commands. If anything raises meanwhile, the kernels are told to stop."""
         marker, started = cl.enqueue_marker(self.handle), time.monotonic()
         self.handle.flush()
         try:
+            if first:
+                first()
             while _is_under_way(marker):
                 pause(min((time.monotonic() - started) * _POLLING_SHARE, _LONGEST_POLL))
         except BaseException:

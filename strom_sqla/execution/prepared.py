@@ -124,7 +124,7 @@ class PreparedPlan:
     ) -> Result:
         """With `may_unpack`, a large result that is wanted as arrays may come as arrays."""
         program, started = self._program, perf_counter()
-        pause = None if self.is_brief else execution.pause
+        pause = None if self.is_brief and not program.may_explode else execution.pause
         assert self._launches, "build comes first"
         run = Run(program, self._launches, self._layout, self._device, queue, tables, dict(self._sizes), pause)
         with run:
@@ -132,7 +132,7 @@ class PreparedPlan:
             arrays = self._unpacked(run, tables, execution) if may_unpack and execution.arrow_types else None
             pieces = () if arrays else (Packed(self._decoder, *run.read()),)
         self._learn(run.status)
-        self.is_brief = not program.may_explode and perf_counter() - started < _SHORT_SECONDS
+        self.is_brief = perf_counter() - started < _SHORT_SECONDS
         count = run.count
         operators = [OperatorRows(o.name, count(o.rows_in), count(o.rows_out), o.beneath) for o in program.operators]
         kernels = tuple(map(self._time_of, run.launched))

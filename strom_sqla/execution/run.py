@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -139,10 +139,8 @@ class Run:
                 self._to_zero.append((status, status_bytes))
             else:
                 queue.write(status, np.array(self.status, np.uint64))
-            self._launch([step for step in sizing.steps if step.block >= resumed.block] if resumed else sizing.steps)
-            if execution.meanwhile:
-                queue.handle.flush()
-                execution.meanwhile()
+            steps = [step for step in sizing.steps if step.block >= resumed.block] if resumed else sizing.steps
+            self._launch(steps, execution.meanwhile)
             state, *self._read_ahead = queue.read((status, status_bytes), *ahead)
             self.status = state.view(np.uint64).tolist()
             self._require_ranks()
@@ -204,7 +202,7 @@ class Run:
                 if is_zeroed:
                     self._to_zero.append((buffer, nbytes))
 
-    def _launch(self, steps: Sequence[Step]) -> None:
+    def _launch(self, steps: Sequence[Step], meanwhile: Callable[[], None] | None) -> None:
         queue, buffers, zeroed, self._to_zero = self._queue, self._buffers, self._to_zero, []
         queue.zero(*zeroed)
         if queue.is_timed:
@@ -212,7 +210,10 @@ class Run:
         for _, kernel, groups, block, slots in steps:
             queue.launch(kernel, groups, block, [buffers[slot] for slot in slots])
         if self._pause:
-            queue.watch(self._pause)
+            queue.watch(self._pause, meanwhile)
+        elif meanwhile:
+            queue.handle.flush()
+            meanwhile()
         if queue.is_timed:
             for step, seconds in zip(steps, queue.seconds(), strict=True):
                 nbytes = sum(buffer.size for slot in step.slots[2:] if (buffer := buffers[slot]))

@@ -10,7 +10,7 @@ import duckdb
 from strom_sqla.backends.duckdb.instance import Reading
 from strom_sqla.backends.duckdb.quoting import literal
 from strom_sqla.backends.duckdb.rules import SETTINGS
-from strom_sqla.backends.duckdb.signature import database_signature
+from strom_sqla.backends.duckdb.signature import DatabaseSignature, database_signature, stat
 from strom_sqla.backends.duckdb.watch import QUERY_NUMBER, Transaction, WatchedConnection
 
 _major, _minor, *_ = duckdb.__version__.split(".")
@@ -84,11 +84,14 @@ class Observer:
 
     def seems_to_have(self, sight: Sight) -> bool:
         """Whether the next look is likely to give this one again. It asks DuckDB nothing, and proves nothing."""
-        return self._watched.changes == sight.changes and all(
-            database_signature(path) == sight.labels.get(name) if path else self._watched.is_alone
-            for name, (path, is_native) in sight.databases.items()
-            if is_native
-        )
+        for name, (path, is_native) in sight.databases.items():
+            label = sight.labels.get(name)
+            if path and isinstance(label, DatabaseSignature):
+                if stat(path + ".wal") != label.log:
+                    return False
+            elif is_native and not self._watched.is_alone:
+                return False
+        return self._watched.changes == sight.changes
 
     def look(self, transaction: Transaction) -> Sight:
         watched = self._watched
