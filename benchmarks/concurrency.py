@@ -16,8 +16,9 @@ import strom_sqla
 from benchmarks import databases, tpch
 from benchmarks.measurement import timed
 from strom_sqla.device import DeviceChoice, open_device
-from strom_sqla.router.verification import difference
+from strom_sqla.router.verification import Answer, difference
 
+_WARMING_ROUNDS = 8  # in which each thread opens a connection, and has it resolve the names
 _SAMPLES = 10
 _SHAPES = 20  # rare ones, of each kind. The statement cache takes some 70 kB for each, up to its limit.
 _READS = [
@@ -33,20 +34,26 @@ _WRITES = ["INSERT INTO soak VALUES ({n}, 1, {n}, 'new')", "DELETE FROM soak WHE
 def _throughput(
     plain: sqlalchemy.Engine, engine: sqlalchemy.Engine, texts: list[str], threads: int, rounds: int
 ) -> bool:
-    def ask(target: sqlalchemy.Engine, text: str) -> tuple:
-        with target.connect() as connection:
+    def in_database(text: str) -> Answer:
+        with plain.connect() as connection:
+            return timed(connection, text)[1]
+
+    def ask(text: str) -> tuple[Answer | None, str]:
+        """Keeps only an answer that is not plainly right, since a heap of them would slow the garbage collector."""
+        with engine.connect() as connection:
             answer = timed(connection, text)[1]
-            return answer, target is engine and strom_sqla.last_report(connection).route
+            return None if answer == expected[text] else answer, strom_sqla.last_report(connection).route
 
-    def wrong(text: str, answer: object, route: str) -> bool:
-        return route != "device" or bool(difference(text, expected[text], answer, lambda sql: ask(plain, sql)[0].rows))
+    def wrong(text: str, answer: Answer | None, route: str) -> bool:
+        found = answer and difference(text, expected[text], answer, lambda sql: in_database(sql).rows)
+        return route != "device" or bool(found)
 
-    expected, work, rates, failures = {text: ask(plain, text)[0] for text in texts}, texts * rounds, [], 0
+    expected, work, rates, failures = {text: in_database(text) for text in texts}, texts * rounds, [], 0
     for count in 1, threads:
         with ThreadPoolExecutor(count) as pool:
-            list(pool.map(partial(ask, engine), texts * 2))
+            list(pool.map(ask, texts * _WARMING_ROUNDS))
             started = time.perf_counter()
-            answers = list(pool.map(partial(ask, engine), work))
+            answers = list(pool.map(ask, work))
             rates.append(len(work) / (time.perf_counter() - started))
         failures += sum(wrong(text, *answer) for text, answer in zip(work, answers, strict=True))
     print(f"Queries a second: {rates[0]:,.1f} on 1 thread, {rates[1]:,.1f} on {threads}: {rates[1] / rates[0]:.2f}×.")

@@ -38,8 +38,8 @@ Answerer = Callable[[Call, Domain], tuple[Table, TableProfile]]
 
 _MOST_HEAPS = 2 ** (TEXT_REFERENCE_BITS - TEXT_OFFSET_BITS - TEXT_LENGTH_BITS)
 _UNRANKED_BYTES = 2**20
-_GPU_GROUP_SIZE = 256
-_GROUPS_PER_UNIT = 8
+_LEAST_GROUPS_PER_UNIT = 8
+_MEMORY_PER_WORK_ITEM = 1024  # bytes, so that the places at which they resume take only a share
 _CPU_ROWS_PER_ITEM = 4096
 MOST_ROWS = 2**31  # in any buffer, so that a position and a flag fit 32 bits
 
@@ -51,8 +51,10 @@ class ProgramBuilder:
         self.target = target
         self.tuning = tuning.CURRENT
         self.on_gpu = target.schedule is Schedule.GPU
-        self.group_size = min(_GPU_GROUP_SIZE, target.max_group_size) if self.on_gpu else 1
-        self.most_work_items = target.compute_units * _GROUPS_PER_UNIT * self.group_size
+        self.group_size = min(self.tuning.gpu_group_size, target.max_group_size) if self.on_gpu else 1
+        width = target.compute_units * self.group_size
+        wanted = min(self.tuning.gpu_groups_per_unit, target.memory // (width * _MEMORY_PER_WORK_ITEM))
+        self.most_work_items = width * max(wanted * self.on_gpu, _LEAST_GROUPS_PER_UNIT)
         self.operators: list[OperatorCounts] = []
         self.may_explode = False
         self._launches: list[Launch] = []
@@ -106,13 +108,24 @@ class ProgramBuilder:
         tile: int = 1,
         needed_above: int = -1,
         fills: Sequence[Capacity] = (),
+        passed_words: int = 0,
     ) -> None:
         """Adds a launch over `size` items, which the GPU schedule takes `tile` at a time."""
         per_item = tile if self.on_gpu else _CPU_ROWS_PER_ITEM
         block = len(self._words)
         self._words.extend(words or [0])
         self._launches.append(
-            Launch(source, tuple(libraries), tuple(buffers), block, size, per_item, needed_above, tuple(fills))
+            Launch(
+                source,
+                tuple(libraries),
+                tuple(buffers),
+                block,
+                size,
+                per_item,
+                needed_above,
+                tuple(fills),
+                passed_words,
+            )
         )
 
     def finish(self, output: Output) -> Program:

@@ -15,6 +15,7 @@ from strom_sqla.codegen.program import BufferName, Builtin, Capacity, Count, Res
 
 ROW = "row"  # the position in the pipeline's source
 _SECTOR_BYTES = 32  # the least that a GPU reads from memory
+_ARGUMENT_WORDS = 128  # that every device lets a kernel take
 _CPU_SPARE_BYTES = 4096
 _UNROLLED_LINES = 120
 _UNROLLED_ROWS = 2**20
@@ -150,7 +151,6 @@ class Kernel:
             return f"in->word_{self._words.index(word)}"
         index = len(self._words)
         self._words.append(word)
-        self._inputs.add(f"in->word_{index} = parameters[block + {index}];")
         return self.member("long", f"word_{index}")
 
     def counter(self, counter: int) -> str:
@@ -172,6 +172,11 @@ class Kernel:
         if self._tiled and index == ROW and self.survival * _SECTOR_BYTES >= _ELEMENT_BYTES[ctype]:
             return self._loop.tile_loads.setdefault(pointer, (ctype, self.name("tile")))[1] + ".x"
         return f"{pointer}[{index}]"
+
+    def reads_text_at(self, index: str) -> None:
+        """Neighbouring work-items should read neighbouring texts, so their rows are not taken in tiles."""
+        if index == ROW and not self._loop.tile_loads:
+            self._tiled = False
 
     def tally(self, counter: int) -> str:
         """A private count that is added to a status word at the end."""
@@ -202,10 +207,21 @@ class Kernel:
 
     def launch(self) -> None:
         source = self._source()
-        tile = self._loop.tile
         self.program.launch(
-            source, tuple(self.libraries), tuple(self._buffers), self._words, self.size, tile=tile, fills=self.fills
+            source,
+            tuple(self.libraries),
+            tuple(self._buffers),
+            self._words,
+            self.size,
+            tile=self._loop.tile,
+            fills=self.fills,
+            passed_words=self._passed_words,
         )
+
+    @property
+    def _passed_words(self) -> int:
+        room = _ARGUMENT_WORDS - 3 - len(self._arguments)
+        return max(min(len(self._words), room, self.program.tuning.most_passed_words), 0) * self.program.on_gpu
 
     def _source(self) -> str:
         rows = self.word(self.size) if self._count is None else self.count(self._count)
@@ -217,10 +233,18 @@ class Kernel:
         source = Code()
         source.add("typedef struct {", "global const long *parameters;", self._members, "} kern_inputs;", "")
         source.add(self.functions)
-        arguments = ["global const long *restrict parameters", "uint block", "volatile global ulong *status"]
+        if passed := self._passed_words:
+            source.add(f"typedef struct {{ uint block; long words[{passed}]; }} kern_given;", "")
+        given = "const kern_given given" if passed else "uint block"
+        arguments = ["global const long *restrict parameters", given, "volatile global ulong *status"]
         with source.block("kernel void run(" + ",\n                ".join(arguments + self._arguments) + ")"):
             source.add(self.locals, "kern_inputs inputs, *const in = &inputs;")
-            source.add("in->parameters = parameters;", self._inputs)
+            source.add(
+                *["const uint block = given.block;"] * bool(passed), "in->parameters = parameters;", self._inputs
+            )
+            for index in range(len(self._words)):
+                word = f"given.words[{index}]" if index < passed else f"parameters[block + {index}]"
+                source.add(f"in->word_{index} = {word};")
             source.add(f"kern_context context = {{0, false, {scratch}}}, *const cx = &context;")
             source.add(f"const uint rows = kern_halted(status, block) ? 0 : {rows};")
             source.add(*(f"uint {name} = 0;" for name, _ in self._tallies), self.setup)

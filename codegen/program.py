@@ -1,7 +1,9 @@
 """The generator's output: kernels in launch order, the buffers that they use, and the words that they are given.
 
 A program holds no device handle. Every launch takes the parameter buffer, the offset of its own block of words in it,
-and the status buffer, whose words are the two below and then the counters.
+and the status buffer, whose words are the two below and then the counters. On a GPU the block's first words follow
+the offset as part of the argument. There they are constants, while words that are loaded take registers, and so leave
+room for fewer work-items.
 """
 
 from __future__ import annotations
@@ -162,6 +164,7 @@ class Launch:
     items_per_work_item: int  # the least that is worth one
     needed_above: int = -1  # skipped where `size` is no more than this
     fills: tuple[Capacity, ...] = ()  # what it can find full
+    passed_words: int = 0  # the first of its block, which it takes by value
 
 
 @dataclass(frozen=True, slots=True)

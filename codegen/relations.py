@@ -85,6 +85,7 @@ def _column_reader(
             case Encoding.FLOAT:
                 return kernel.load(values, stored.ctype.value, index)
             case Encoding.TEXT:
+                kernel.reads_text_at(index)
                 return stored_text(kernel, part(Part.OFFSETS), part(Part.BYTES), index, _UNSIGNED[profile.width])
             case Encoding.VARYING:
                 words = kernel.let("long3", f"vload3({index}, {kernel.reads(values, 'long', 'column')})")

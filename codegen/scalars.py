@@ -209,8 +209,8 @@ class _Compiler:
             kernel.code.add("cx->gave_null = false;")
         if returned.ctype not in (CType.LONG, CType.NUMERIC) or returned.varying:
             return result
-        if function.bounds is not None:
-            low, high = function.bounds
+        if bounds := function.image(values[0].form.low, values[0].form.high):
+            low, high = bounds
             result = numbers.widen(kernel, result, replace(result.form, low=low, high=high))
         return numbers.fit(kernel, result, type)
 

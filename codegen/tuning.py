@@ -15,6 +15,9 @@ class Tuning:
     rows_per_lookup_entry: int = 16
     least_lookup_rows: int = 50_000
     least_sifted_rows: int = 2_000
+    gpu_group_size: int = 256
+    gpu_groups_per_unit: int = 8
+    most_passed_words: int = 96
     sorted_block: int = 8192  # rows that a CPU sorts in its first pass; a power of two above 1
 
 

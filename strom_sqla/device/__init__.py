@@ -18,6 +18,7 @@ from strom_sqla.device.errors import (
 from strom_sqla.device.health import Health
 from strom_sqla.device.loader import Kernel
 from strom_sqla.device.memory import Buffer
+from strom_sqla.device.opencl import note_owner
 from strom_sqla.device.programs import Build, ProgramInfo
 from strom_sqla.device.queue import Pause, Queue
 from strom_sqla.device.registry import device_info, is_forked, open_device, open_devices, require_candidate
@@ -42,6 +43,7 @@ __all__ = [
     "bytes_per_second",
     "device_info",
     "is_forked",
+    "note_owner",
     "open_device",
     "open_devices",
     "require_candidate",

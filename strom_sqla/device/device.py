@@ -14,7 +14,7 @@ from strom_sqla.device.errors import DriverFault, OutOfMemory
 from strom_sqla.device.health import Health
 from strom_sqla.device.loader import Loader
 from strom_sqla.device.memory import Buffer, Memory
-from strom_sqla.device.opencl import FORKED, cl
+from strom_sqla.device.opencl import FORKED, cl, note_owner
 from strom_sqla.device.programs import ProgramCache
 from strom_sqla.device.queue import Pause, Queue
 from strom_sqla.device.transfers import Bytes, as_bytes, pinned
@@ -38,6 +38,7 @@ class Hardware:
         self.shared = Queue(self.context, zero)
         self.admission = Admission(partial(Queue, self.context, zero))
         self.memory = Memory(self.shared.handle)
+        note_owner(self)
 
 
 class Device:

@@ -12,7 +12,7 @@ from strom_sqla.device import compiler
 from strom_sqla.device.discovery import DeviceInfo
 from strom_sqla.device.disk_cache import BuildRecord, DiskCache
 from strom_sqla.device.errors import BuildError, CompilerUnavailable
-from strom_sqla.device.opencl import FORKED, cl
+from strom_sqla.device.opencl import FORKED, cl, note_owner
 from strom_sqla.kernels import library_source
 
 # A background thread that is inside the driver while the interpreter shuts down would crash it.
@@ -20,7 +20,7 @@ _loading = threading.Lock()
 atexit.register(_loading.acquire, timeout=2)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, weakref_slot=True)
 class Kernel:
     handle: Any
     group_size: int
@@ -66,4 +66,4 @@ class Loader:
                 limit = min(group_size, kernel_limit, device.max_work_item_sizes[0])
             except cl.Error as error:
                 raise CompilerUnavailable(f"The driver did not load a program: {error.routine} failed.") from None
-        return Kernel(handle, 1 << (limit.bit_length() - 1), len(binary), from_disk)
+        return note_owner(Kernel(handle, 1 << (limit.bit_length() - 1), len(binary), from_disk))

@@ -1,13 +1,14 @@
 """A device's memory: pooled working buffers and exact ones for columns, together under one limit."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
 from strom_sqla.device.errors import OutOfMemory
 from strom_sqla.device.limits import Limit, Tally
-from strom_sqla.device.opencl import FORKED, cl
+from strom_sqla.device.opencl import FORKED, cl, note_owner
 from strom_sqla.errors import Declined
 
 _RELEASED = object()  # unlike None, which stands for a null pointer, no OpenCL call accepts it
@@ -67,11 +68,21 @@ class Memory:
 
     def allocate(self, nbytes: int) -> Buffer:
         """Returns a pooled buffer with undefined contents."""
-        pool = self._pool
-        size = pool.alloc_size(pool.bin_number(max(int(nbytes), _SMALLEST)))
-        if size > self._max_allocation:  # perhaps only for being rounded up
+        if (size := self._rounded(nbytes)) > self._max_allocation:  # perhaps only for being rounded up
             return self.allocate_exact(nbytes)
         return self._take(size, nbytes, self._pooled)
+
+    def allocate_all(self, sizes: Sequence[int]) -> list[Buffer]:
+        """As `allocate` for each, but quicker while memory is plentiful."""
+        pool, most = self._pool, 2 * sum(sizes) + _SMALLEST * len(sizes)  # once rounded up
+        with self._lock:
+            exact = self._exact_bytes.total
+            if exact + pool.managed_bytes + most <= self.limit and most <= self._max_allocation and not cl.forked:
+                with suppress(cl.MemoryError, MemoryError):
+                    buffers = [Buffer(pool.allocate(n if n > _SMALLEST else _SMALLEST), n) for n in sizes]
+                    self.peak = max(self.peak, exact + pool.managed_bytes)
+                    return buffers
+        return list(map(self.allocate, sizes))
 
     def allocate_exact(self, nbytes: int) -> Buffer:
         """Returns a buffer for the long term, which goes back to the driver when it is dropped."""
@@ -81,13 +92,16 @@ class Memory:
         """Gives the pool's idle buffers back to the driver."""
         self._pool.free_held()
 
+    def _rounded(self, nbytes: int) -> int:
+        return int(self._pool.alloc_size(self._pool.bin_number(max(int(nbytes), _SMALLEST))))
+
     def _pooled(self, size: int, nbytes: int) -> Buffer:
         return Buffer(self._pool.allocate(size), nbytes)
 
     def _exact(self, size: int, nbytes: int) -> Buffer:
         buffer = Buffer(cl.Buffer(self._queue.context, cl.mem_flags.READ_WRITE, size), nbytes)
         self._exact_bytes.add(buffer, size)
-        return buffer
+        return note_owner(buffer)
 
     def _take(self, size: int, nbytes: int, make: Callable[[int, int], Buffer]) -> Buffer:
         if cl.forked:

@@ -23,6 +23,7 @@ _LONGEST_POLL = 0.02
 _STOPPING_POLL = 0.002
 _STOP = struct.pack("<Q", 2**64 - 1)
 _uint = struct.Struct("<I").pack
+_padded_uint = struct.Struct("<I4x").pack
 _lengths = struct.Struct(f"<{_ZEROED_AT_ONCE}Q").pack
 _arguments = threading.RLock()  # A kernel's arguments are state that all queues share.
 
@@ -66,13 +67,18 @@ class Queue:
         if nbytes:
             self._note(cl.enqueue_copy(self.handle, target.handle, source.handle, byte_count=nbytes))
 
-    def launch(self, kernel: Kernel, groups: int, block: int, buffers: Sequence[Buffer | None]) -> None:
-        """Queues so many work-groups of `run(buffers[0], uint block, buffers[1], ...)`. None is a null pointer."""
+    def launch(
+        self, kernel: Kernel, groups: int, block: int, buffers: Sequence[Buffer | None], words: bytes = b""
+    ) -> None:
+        """Queues so many work-groups of `run(buffers[0], uint block, buffers[1], ...)`. None is a null pointer.
+
+        With `words`, the second argument is a struct of the block and them.
+        """
         set_arg = kernel.handle.set_arg
         with _arguments:
             for position, buffer in enumerate(buffers):
                 set_arg(position and position + 1, buffer and buffer.handle)
-            kernel.handle._set_arg_buf(1, _uint(block))
+            kernel.handle._set_arg_buf(1, _padded_uint(block) + words if words else _uint(block))
             self._enqueue(kernel, groups)
 
     def finish(self) -> None:

@@ -1,7 +1,7 @@
 """Moves bytes between the host and a device through pinned memory, which is several times faster than pageable."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, TypeAlias, cast
 
@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from strom_sqla.device.memory import Buffer
-from strom_sqla.device.opencl import cl
+from strom_sqla.device.opencl import cl, note_owner
 
 Bytes: TypeAlias = NDArray[np.uint8]
 
@@ -27,7 +27,7 @@ def as_bytes(data: Any) -> Bytes:
 def pinned(queue: Any, size: int = STAGE_BYTES) -> Bytes:
     buffer = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, size)
     array, _ = cl.enqueue_map_buffer(queue, buffer, cl.map_flags.READ | cl.map_flags.WRITE, 0, size, np.uint8)
-    return cast(Bytes, array)
+    return note_owner(cast(Bytes, array))
 
 
 class Transfers:
@@ -87,7 +87,9 @@ class Transfers:
         for event in writes[-1:]:
             event.wait()
 
-    def read(self, *requests: tuple[Buffer, int], into: Sequence[Bytes] = ()) -> list[Bytes]:
+    def read(
+        self, *requests: tuple[Buffer, int], into: Sequence[Bytes] = (), meanwhile: Callable[[], None] | None = None
+    ) -> list[Bytes]:
         """Returns the first so many bytes of each buffer, with one wait unless they overflow the stage."""
         results = list(into) or [np.empty(nbytes, np.uint8) for _, nbytes in requests]
         with self._read_lock:
@@ -107,6 +109,9 @@ class Transfers:
                     event = self._direct._enqueue_read_buffer(self._queue, buffer.handle, stage, start, None, False)
                     under_way.append((event, stage, result[start : start + size]))
                     used += (size + 63) & -64
+            if meanwhile:
+                self._queue.flush()
+                meanwhile()
             _collect(under_way)
             writes.clear()
         return results

@@ -18,6 +18,7 @@ class Step(NamedTuple):
     kernel: Kernel
     groups: int
     block: int
+    passed: slice  # of the parameter buffer's bytes
     slots: tuple[int, ...]
 
 
@@ -60,6 +61,7 @@ class Launches:
                 items = min(-(-size // launch.items_per_work_item), program.most_work_items)
                 slots = (self.slots[program.scratch if isinstance(name, Builtin) else name] for name in launch.buffers)
                 groups = max(-(-items // kernel.group_size), 1)
-                steps.append(Step(number, kernel, groups, launch.block, (PARAMETERS, STATUS, *slots)))
+                passed = slice(8 * launch.block, 8 * (launch.block + launch.passed_words))
+                steps.append(Step(number, kernel, groups, launch.block, passed, (PARAMETERS, STATUS, *slots)))
         buffers = ((slot, items_of(n.size) * n.item_bytes + PADDING, n.zeroed) for n, slot in self.working.items())
         return Sizing(tuple(steps), tuple(buffers))

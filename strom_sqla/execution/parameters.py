@@ -5,9 +5,6 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable, Mapping, Sequence
 
-import numpy as np
-from numpy.typing import NDArray
-
 from strom_sqla.codegen import program as p
 from strom_sqla.errors import Declined
 from strom_sqla.execution.rankings import NO_RANKS, Ranks
@@ -18,13 +15,14 @@ from strom_sqla.plan.types import Datum, Interval
 Verdicts = Mapping[tuple[int, int], bool]  # the database's, by a condition's number and a row's identity
 
 _WORD = 2**64 - 1
+_put = struct.Struct("<Q").pack_into
 
 
 class ParameterLayout:
     """A program's words, split into those that never change and those to compute for each run."""
 
     def __init__(self, words: Sequence[p.Word]) -> None:
-        self._fixed = np.array([word & _WORD if isinstance(word, int) else 0 for word in words], np.uint64)
+        self._fixed = struct.pack(f"<{len(words)}Q", *(w & _WORD if isinstance(w, int) else 0 for w in words))
         self._sizes = [(at, word) for at, word in enumerate(words) if isinstance(word, p.Capacity)]
         self._counts = [(at, word) for at, word in enumerate(words) if isinstance(word, p.Count | p.FirstRow)]
         self._literals = [(at, word) for at, word in enumerate(words) if isinstance(word, p.Given)]
@@ -36,24 +34,21 @@ class ParameterLayout:
         verdicts: Verdicts,
         ranks: Mapping[str, Ranks],
         rows: Callable[[p.Count | p.FirstRow], int],
-    ) -> NDArray[np.uint64]:
-        tail = _Tail(len(self._fixed), values, verdicts, ranks)
-        words = self._fixed.copy()
+    ) -> bytearray:
+        tail, words = _Tail(len(self._fixed) // 8, values, verdicts, ranks), bytearray(self._fixed)
         for at, count in self._counts:
-            words[at] = rows(count)
+            _put(words, 8 * at, rows(count))
         for at, word in self._literals:
-            words[at] = tail.word(word) & _WORD
-        return np.concatenate([words, np.frombuffer(tail.bytes, np.uint64)]) if tail.bytes else words
+            _put(words, 8 * at, tail.word(word) & _WORD)
+        return words + tail.bytes
 
-    def sized(
-        self, words: NDArray[np.uint64], sizes: Mapping[p.Capacity, int], resumed: p.Launch | None
-    ) -> NDArray[np.uint64]:
+    def sized(self, words: bytearray, sizes: Mapping[p.Capacity, int], resumed: p.Launch | None) -> bytes:
         words = words.copy()
         for at, capacity in self._sizes:
-            words[at] = sizes[capacity]
+            _put(words, 8 * at, sizes[capacity])
         if resumed is not None:
-            words[min(at for at in self._flags if at >= resumed.block)] = 1
-        return words
+            _put(words, 8 * min(at for at in self._flags if at >= resumed.block), 1)
+        return bytes(words)
 
 
 class _Tail:

@@ -94,7 +94,7 @@ class Run:
         pause: Pause | None,
     ) -> None:
         self._program, self._launches, self._layout = program, launches, layout
-        self._allocate, self._queue, self._pause = device.allocate, queue, pause
+        self._memory, self._queue, self._pause = device.memory, queue, pause
         self._tables, self._sizes = tables, sizes
         self._buffers: list[Buffer | None] = [None] * launches.count
         for table, read in launches.columns.items():
@@ -127,21 +127,21 @@ class Run:
     def execute(self, execution: Execution) -> None:
         queue, program, results = self._queue, self._program, self._results
         words = self._layout.fill(execution.values, execution.verdicts, execution.ranks, self.count)
-        self._buffers[PARAMETERS] = parameters = self._allocate(words.nbytes + PADDING)
+        self._buffers[PARAMETERS] = parameters = self._memory.allocate(len(words) + PADDING)
         self._buffers[STATUS] = status = queue.status(status_bytes := 8 * program.status_words)
         resumed: Launch | None = None
         while True:
             # All memory is taken before anything is queued, so that a shortage wastes no work.
             self._allocate_lacking(sizing := self._launches.sizing(self._sizes))
             ahead = [(buffer := self._buffer(name), min(buffer.size, _READ_AHEAD)) for name in results]
-            queue.write(parameters, self._layout.sized(words, self._sizes, resumed))
+            queue.write(parameters, given := self._layout.sized(words, self._sizes, resumed))
             if resumed is None:
                 self._to_zero.append((status, status_bytes))
             else:
                 queue.write(status, np.array(self.status, np.uint64))
             steps = [step for step in sizing.steps if step.block >= resumed.block] if resumed else sizing.steps
-            self._launch(steps, execution.meanwhile)
-            state, *self._read_ahead = queue.read((status, status_bytes), *ahead)
+            self._launch(steps, given, execution.meanwhile)
+            state, *self._read_ahead = queue.read((status, status_bytes), *ahead, meanwhile=execution.meanwhile)
             self.status = state.view(np.uint64).tolist()
             self._require_ranks()
             self._require_verdicts()
@@ -196,24 +196,23 @@ class Run:
 
     def _allocate_lacking(self, sizing: Sizing) -> None:
         buffers = self._buffers
-        for slot, nbytes, is_zeroed in sizing.buffers:
-            if buffers[slot] is None:
-                buffers[slot] = buffer = self._allocate(nbytes)
-                if is_zeroed:
-                    self._to_zero.append((buffer, nbytes))
+        lacking = [each for each in sizing.buffers if buffers[each[0]] is None]
+        for (slot, nbytes, is_zeroed), buffer in zip(
+            lacking, self._memory.allocate_all([n for _, n, _ in lacking]), strict=True
+        ):
+            buffers[slot] = buffer
+            if is_zeroed:
+                self._to_zero.append((buffer, nbytes))
 
-    def _launch(self, steps: Sequence[Step], meanwhile: Callable[[], None] | None) -> None:
+    def _launch(self, steps: Sequence[Step], given: bytes, meanwhile: Callable[[], None] | None) -> None:
         queue, buffers, zeroed, self._to_zero = self._queue, self._buffers, self._to_zero, []
         queue.zero(*zeroed)
         if queue.is_timed:
             self.launched.append(Launched(ZEROING, sum(queue.seconds()), sum(nbytes for _, nbytes in zeroed)))
-        for _, kernel, groups, block, slots in steps:
-            queue.launch(kernel, groups, block, [buffers[slot] for slot in slots])
+        for _, kernel, groups, block, passed, slots in steps:
+            queue.launch(kernel, groups, block, [buffers[slot] for slot in slots], given[passed])
         if self._pause:
             queue.watch(self._pause, meanwhile)
-        elif meanwhile:
-            queue.handle.flush()
-            meanwhile()
         if queue.is_timed:
             for step, seconds in zip(steps, queue.seconds(), strict=True):
                 nbytes = sum(buffer.size for slot in step.slots[2:] if (buffer := buffers[slot]))

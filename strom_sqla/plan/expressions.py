@@ -167,6 +167,11 @@ class DeviceFunction:
     can_fail: bool = False  # may call `kern_fail`
     can_give_null: bool = False  # may set `cx->gave_null`
     allocates: bool = False  # calls `text_allocate`; otherwise a text result is a slice of an argument
+    rising: Callable[[int], int] | None = None  # the same on the host, for a function of one integer that never falls
+
+    def image(self, low: int, high: int) -> tuple[int, int] | None:
+        """The result's bounds, given the first argument's."""
+        return (self.rising(low), self.rising(high)) if self.rising else self.bounds
 
 
 @dataclass(frozen=True, slots=True)

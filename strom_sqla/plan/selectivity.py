@@ -15,6 +15,7 @@ from strom_sqla.plan.expressions import (
     Comparator,
     Comparison,
     Constant,
+    DeviceFunction,
     Expression,
     InList,
     IsNull,
@@ -81,6 +82,10 @@ def spread_of(expression: Expression, spreads: Spreads, rows: float) -> Spread:
     elif isinstance(expression, Case):
         results = (*(then for _, then in expression.branches), expression.otherwise)
         distinct = min(distinct, sum(spread_of(result, spreads, rows).distinct for result in results))
+    elif isinstance(expression, Call) and isinstance(function := expression.function, DeviceFunction):
+        given = spread_of(expression.arguments[0], spreads, rows).bounds if function.rising else None
+        if bounds := function.image(*map(math.floor, given)) if given else function.bounds:
+            distinct = min(distinct, max(bounds[1] - bounds[0], 0) + 1)
     return Spread(distinct, size, most=math.prod(min(part.distinct, part.most) for part in parts))
 
 

@@ -17,7 +17,7 @@ from typing import Self
 import numpy as np
 import psutil
 
-from strom_sqla.device import Buffer, Device, OutOfMemory
+from strom_sqla.device import Buffer, Device, OutOfMemory, note_owner
 from strom_sqla.device.limits import Limit, Tally
 from strom_sqla.device.memory import Memory
 from strom_sqla.device.transfers import as_bytes
@@ -205,6 +205,8 @@ def _bring(column: StoredColumn, device: Device, start: int, stop: int) -> Windo
 
 
 def _attach(column: StoredColumn, device: Device, window: Window) -> None:
+    for buffer in window.buffers.values():
+        note_owner(buffer)
     with _lock:
         column.windows = {**column.windows, device: window}
         device.memory.reclaim = partial(_reclaim, weakref.proxy(device.memory))

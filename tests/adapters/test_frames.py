@@ -84,6 +84,7 @@ def test_the_table_has_the_rows_and_types_of_either_route(typed, sql):
 def test_the_device_unpacks_a_large_result(schedule, database, monkeypatch):
     monkeypatch.setattr(unpacking, "LEAST_ROWS", 1)
     monkeypatch.setattr(unpacking, "MOST_CHUNK_ROWS", 70)
+    monkeypatch.setattr(unpacking, "THREADS", 3)
     values = {name: value for name, value in (PLAIN | OTHER).items() if name not in ("instant", "span", "r")}
     values |= {"big": "CAST(i AS BIGINT) * -9000000000000001", "long": "repeat('ü', CAST(mod(i, 40) AS INT)) || i"}
     if database.backend == "duckdb":

@@ -3,6 +3,8 @@
 import itertools
 
 from strom_sqla import last_report
+from strom_sqla.backends.duckdb.session import DuckDBSession
+from strom_sqla.backends.session import Speeds
 from strom_sqla.router import dispatch, history, preparation
 from tests.database import compare
 
@@ -18,6 +20,7 @@ class Times:
         patch.setattr(history.History, "fetched", lambda *_: None)
         patch.setattr(preparation, "SMALL_TABLE_ROWS", 30)
         patch.setattr(preparation, "INDEXED_SECONDS", 0)
+        patch.setattr(DuckDBSession, "speeds", Speeds(15e-9, 1.5e-9, 6e-9))  # as on two cores
 
     def _time(self, in_database, report):
         in_database()

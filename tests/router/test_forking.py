@@ -6,7 +6,8 @@ import sys
 from tests.sales import create_sales
 
 SCRIPT = """
-import os, sys, sqlalchemy, strom_sqla
+import faulthandler, os, sys, sqlalchemy, strom_sqla
+faulthandler.enable()
 engine = sqlalchemy.create_engine(sys.argv[1], strom_mode="always", poolclass=sqlalchemy.NullPool)
 
 def ask():
@@ -16,10 +17,11 @@ def ask():
     print(count, report.route, any("forked" in reason for reason in report.reasons), flush=True)
 
 for _ in range(2):
-    if os.fork() == 0:
+    if (child := os.fork()) == 0:
         ask()
+        strom_sqla.clear_cache(engine)
         sys.exit()
-    assert os.wait()[1] == 0
+    assert (status := os.waitpid(child, 0)[1]) == 0, status
     ask()
 """
 

@@ -3,20 +3,21 @@
 import pytest
 
 from strom_sqla import last_report
-from strom_sqla.backends.duckdb.freshness import Observer
+from strom_sqla.backends.duckdb.freshness import VERSION, Observer
 from strom_sqla.execution import prepared
 
 TOTAL = "SELECT sum(n) FROM t WHERE n > 0"
 
 
-@pytest.fixture
-def connection(duckdb_database, monkeypatch):
+@pytest.fixture(params=[0, 6], ids=["once", "until the check is prepared"])
+def connection(request, duckdb_database, monkeypatch):
     """It has run the statement, and is in no transaction."""
     monkeypatch.setattr(prepared, "_SHORT_SECONDS", 1000)
     duckdb_database.run("CREATE TABLE t AS SELECT range AS n FROM range(10)")
     with duckdb_database.engine.connect() as connection:
         assert total(connection) == (45, False)
         connection.rollback()
+        repeat(connection, request.param)
         yield connection
 
 
@@ -25,6 +26,32 @@ def total(connection, sql=TOTAL):
     value, report = connection.exec_driver_sql(sql).scalar(), last_report(connection)
     assert report.route == "device"
     return value, "check" in report.timings
+
+
+def repeat(connection, times):
+    for _ in range(times):
+        assert total(connection) == (45, True)
+        connection.rollback()
+
+
+def test_the_caller_may_drop_the_prepared_check(connection):
+    listing = "SELECT count(*) FROM duckdb_prepared_statements() WHERE name = 'strom_sqla_check'"
+    for _ in range(2):
+        repeat(connection, 6)
+        assert connection.exec_driver_sql(listing).scalar() == (VERSION >= (2, 0))
+        connection.exec_driver_sql("DEALLOCATE strom_sqla_check")
+        connection.rollback()
+        assert total(connection)[0] == 45
+        connection.rollback()
+
+
+def test_another_connections_setting_is_seen(connection, duckdb_database):
+    sql = "SELECT sum(n / 2) FROM t"
+    for _ in range(3):
+        assert total(connection, sql)[0] == 22.5
+        connection.rollback()
+    duckdb_database.run("SET GLOBAL integer_division = true")
+    assert total(connection, sql) == (20, False)
 
 
 def test_the_transaction_keeps_the_snapshot_that_was_answered_from(connection, duckdb_database):

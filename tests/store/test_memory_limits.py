@@ -26,24 +26,20 @@ PAIRS = "SELECT count(*), sum(a.price) FROM events a JOIN events b ON a.wide = b
 
 
 @pytest.fixture
-def device():
-    """With nothing on it."""
+def device(monkeypatch):
+    """With nothing on it, and so few compute units that its kernels' own buffers are small beside the tables."""
     gc.collect()
     device = open_device(DeviceChoice.of(read_options({}, {})))
     placement.make_room(device, device.memory.limit)
     device.memory.trim()
     device.memory.peak = 0
+    monkeypatch.setattr(device, "traits", replace(device.traits, compute_units=1))
     return device
-
-
-def working_room(device):
-    """For the places at which a GPU's work-items resume."""
-    return device.traits.compute_units * 8 * 256 * 8 * 4 * (device.traits.schedule.value == "gpu")
 
 
 def test_columns_stream_through_a_device_that_is_too_small(database, device):
     database.run(EVENTS)
-    limit = 2_000_000 + working_room(device)
+    limit = 2_000_000
     with database.accelerated(strom_memory_limit=limit).connect() as connection:
         for sql in TOTALS_IN_BYTES, PAIRS, "SELECT wide, id FROM events ORDER BY wide, id":
             assert_same(connection, sql)
@@ -59,7 +55,7 @@ def test_columns_stream_through_a_device_that_is_too_small(database, device):
 def test_a_column_may_have_more_text_than_narrow_offsets_reach(duckdb_database, device, monkeypatch, limit, host_limit):
     monkeypatch.setattr(strings, "MOST_NARROW_BYTES", 2_100_000)  # between what the column has before and after
     duckdb_database.run(EVENTS)
-    limits = {"strom_memory_limit": limit and limit + working_room(device), "strom_host_memory_limit": host_limit}
+    limits = {"strom_memory_limit": limit, "strom_host_memory_limit": host_limit}
     engine, sql = duckdb_database.accelerated(**limits), "SELECT id, note FROM events WHERE note LIKE '%7777'"
     sizes = []
     for _ in range(3):
@@ -72,7 +68,7 @@ def test_a_column_may_have_more_text_than_narrow_offsets_reach(duckdb_database, 
 
 def test_what_fits_nowhere_is_read_from_the_database_in_batches(database, device):
     database.run(EVENTS, "DELETE FROM events WHERE id % 1000 = 7", "ANALYZE events")
-    engine = database.accelerated(strom_memory_limit=1_500_000 + working_room(device), strom_host_memory_limit="1MB")
+    engine = database.accelerated(strom_memory_limit=1_500_000, strom_host_memory_limit="1MB")
     with engine.connect() as connection:
         if database.backend == "postgresql":  # Other tests commit on the same server.
             connection.execution_options(isolation_level="REPEATABLE READ")
@@ -86,7 +82,7 @@ def test_what_fits_nowhere_is_read_from_the_database_in_batches(database, device
 
 def test_a_column_may_be_larger_than_the_largest_allocation(duckdb_database, device, monkeypatch):
     duckdb_database.run(EVENTS)
-    largest = 1_000_000 + working_room(device)
+    largest = 1_000_000
     monkeypatch.setattr(device, "traits", replace(device.traits, max_allocation=largest))
     monkeypatch.setattr(device.memory, "_max_allocation", largest)
     assert_same(duckdb_database, "SELECT sum(wide), max(note) FROM events")
@@ -96,7 +92,7 @@ def test_a_column_may_be_larger_than_the_largest_allocation(duckdb_database, dev
 
 def test_threads_share_a_small_device(duckdb_database, device):
     duckdb_database.run(EVENTS)
-    limit = 12_000_000 + working_room(device)
+    limit = 12_000_000
     engine = duckdb_database.accelerated(strom_memory_limit=limit, pool_size=16)
 
     def work(number):

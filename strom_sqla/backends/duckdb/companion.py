@@ -70,10 +70,10 @@ class _Follower(WatchedConnection):
     def label_alone(self) -> Hashable:
         return self._settled_changes if self._settled_changes == self._leader.changes else None
 
-    def use(self) -> None:
+    def use(self, expects_no_commit: bool = False) -> None:
         if self.transaction and not self.transaction.used:
             self._settled_changes = self._leader.settled_changes()
-        super().use()
+        super().use(expects_no_commit)
 
     def probe(self, query: Any) -> tuple[Reading, list[Any]]:
         """A reading is exact only while no other statement runs, and the label of shared memory needs that."""

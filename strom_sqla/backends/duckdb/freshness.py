@@ -3,6 +3,7 @@
 import os
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import duckdb
@@ -23,6 +24,10 @@ _TRANSACTION_NUMBER = "SELECT system.main.txid_current()"
 # unqualified name that takes the snapshot.
 _PIN_COLUMNS = ", database_name, wal_size"
 _PIN_SOURCE = " FROM pragma_database_size()"
+# The same with its plan kept. DuckDB binds the arguments anew each time, and the second is the unqualified name.
+_PREPARE_PIN = f"PREPARE strom_sqla_check AS SELECT $1::UBIGINT AS id{_PIN_COLUMNS}, $2::UBIGINT AS pin{_PIN_SOURCE}"
+_EXECUTE_PIN = "EXECUTE strom_sqla_check(system.main.current_query_id(), current_query_id())"
+_PINS_BEFORE_PREPARING = 3
 _SEARCH_PATH = "SELECT system.main.current_database(), system.main.current_setting('search_path')"
 _PIN_ATTACHED = "SELECT 1 FROM system.main.duckdb_schemas()"
 _DATABASES = "SELECT database_name, path, type FROM system.main.duckdb_databases() WHERE NOT internal"
@@ -65,6 +70,8 @@ class Observer:
         self._changes = -1
         self._reading: Reading | None = None
         self._was_disturbed = True
+        self._expects_no_commit = False  # in the next look
+        self._quiet_pins = 0  # in a row, since this connection last may have changed something
 
     def is_in_transaction(self) -> bool:
         watched = self._watched
@@ -91,13 +98,14 @@ class Observer:
                     return False
             elif is_native and not self._watched.is_alone:
                 return False
-        return self._watched.changes == sight.changes
+        self._expects_no_commit = self._watched.changes == sight.changes
+        return self._expects_no_commit
 
     def look(self, transaction: Transaction) -> Sight:
-        watched = self._watched
+        watched, expects_no_commit, self._expects_no_commit = self._watched, self._expects_no_commit, False
         if not transaction.is_labelled:
             was_used = transaction.used
-            if not self._pin(transaction) and not was_used and not transaction.written:
+            if not self._pin(transaction, expects_no_commit) and not was_used and not transaction.written:
                 # Nobody has seen this snapshot, so a new one, taken with more knowledge, will do as well.
                 watched.rollback()
                 watched.begin()
@@ -114,11 +122,11 @@ class Observer:
             watched.changes, self._settings, self._default_database, self._search_path, self._databases, labels
         )
 
-    def _pin(self, transaction: Transaction) -> bool:
+    def _pin(self, transaction: Transaction, expects_no_commit: bool = False) -> bool:
         """Takes the snapshot and labels it. False if a second try could label more of it."""
         watched = self._watched
         watched.unlabelled = 0
-        watched.use()
+        watched.use(expects_no_commit)
         pins_attached = len(self._databases) > 1
         if pins_attached:
             watched.ask(_PIN_ATTACHED)
@@ -174,7 +182,10 @@ class Observer:
         has_changed = watched.changes != self._changes
         # Where another engine was busy before the last look it will be again, so ask for everything at once.
         reads_settings = has_changed or self._was_disturbed
-        reading, rows = watched.probe(self._query(pin, reads_settings))
+        if has_changed:
+            self._quiet_pins = 0
+        query = self._quiet_pin() if pin and not reads_settings else self._query(pin, reads_settings)
+        reading, rows = watched.probe(query)
         self._was_disturbed = not reading.is_quiet_since(self._reading)
         if not watched.exclusive:
             transaction.written |= not reading.is_quiet_since(transaction.reading)
@@ -192,6 +203,19 @@ class Observer:
         self._reading, self._changes = reading, watched.changes
         return rows
 
+    def _quiet_pin(self) -> Any:
+        """Any statement that could drop the prepared one counts as a change, after which it is prepared again."""
+        may_prepare = self._watched.exclusive and VERSION >= (2, 0)
+        if may_prepare and self._quiet_pins == _PINS_BEFORE_PREPARING:
+            self._watched.ask(_PREPARE_PIN)
+        self._quiet_pins += 1
+        is_prepared = may_prepare and self._quiet_pins > _PINS_BEFORE_PREPARING
+        return self._execute_pin if is_prepared else self._query(pin=True, settings=False)
+
+    @cached_property
+    def _execute_pin(self) -> Any:
+        return self._watched.raw.extract_statements(_EXECUTE_PIN)[0]
+
     def _read_databases(self) -> None:
         self._databases = {
             name: Database(os.path.realpath(path) if path and path != ":memory:" else None, kind == "duckdb")
@@ -200,7 +224,7 @@ class Observer:
         self._watched.instance.paths = tuple(path for path, native in self._databases.values() if path and native)
 
     def _query(self, pin: bool, settings: bool) -> Any:
-        """These are parsed once but not prepared, since DuckDB would then fold the counter into a constant."""
+        """These are parsed once. Preparing them would fold the counter and the settings into constants."""
         if (pin, settings) not in self._queries:
             text = QUERY_NUMBER + _PIN_COLUMNS * pin
             if settings:

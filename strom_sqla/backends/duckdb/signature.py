@@ -4,10 +4,8 @@ import os
 import threading
 from typing import NamedTuple
 
-_HEADER_OFFSETS = (
-    4096,
-    8192,
-)  # a checkpoint rewrites one of these two headers; each starts with a checksum and a count
+# A checkpoint rewrites the header in the file's second or third block. Each starts with a checksum and a count.
+_BLOCK_BYTES, _HEADER_BYTES = 4096, 16
 # Closing any descriptor of a file drops the process's POSIX lock on it, DuckDB's included. So these stay open
 # until the file is deleted. By device and inode.
 _descriptors: dict[tuple[int, int], int] = {}
@@ -26,7 +24,7 @@ class DatabaseSignature(NamedTuple):
     checkpoint_log: Stat | None
     log: Stat | None
     file: Stat
-    headers: tuple[bytes, ...]
+    headers: bytes
 
 
 def stat(path: str) -> Stat | None:
@@ -45,11 +43,10 @@ def database_signature(path: str) -> DatabaseSignature | None:
         return None
     try:
         with _lock:
-            descriptor = _descriptor(path, file)
-            headers = tuple([os.pread(descriptor, 16, offset) for offset in _HEADER_OFFSETS])
+            blocks = os.pread(_descriptor(path, file), _BLOCK_BYTES + _HEADER_BYTES, _BLOCK_BYTES)
     except OSError:
         return None
-    return DatabaseSignature(checkpoint_log, log, file, headers)
+    return DatabaseSignature(checkpoint_log, log, file, blocks[:_HEADER_BYTES] + blocks[_BLOCK_BYTES:])
 
 
 def _descriptor(path: str, file: Stat) -> int:

@@ -205,7 +205,7 @@ class WatchedConnection:
         rows = self.ask(query)
         return Reading(rows[0][0] - self.instance.started, rows[0][0] - finished - 1), rows
 
-    def use(self) -> None:
+    def use(self, expects_no_commit: bool = False) -> None:
         """Call before any statement that may take the transaction's snapshot."""
         transaction = self.transaction
         if transaction and not transaction.used:
@@ -213,7 +213,7 @@ class WatchedConnection:
             transaction.used, transaction.used_at, transaction.epoch = True, time.monotonic(), instance.epoch
             self.unlabelled += 1
             # Any earlier signature proves as much. It only fails to match if there has been a commit since.
-            if self.unlabelled <= _SIGNED_IN_VAIN and not transaction.written:
+            if self.unlabelled <= _SIGNED_IN_VAIN and not transaction.written and not expects_no_commit:
                 instance.signatures = {path: database_signature(path) for path in instance.paths}
             transaction.signatures = instance.signatures
 

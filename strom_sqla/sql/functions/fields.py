@@ -1,5 +1,7 @@
 """EXTRACT and its relatives."""
 
+import datetime
+
 from strom_sqla.plan.expressions import Arithmetic, Cast, Constant, Expression, Operator
 from strom_sqla.plan.types import (
     DATE,
@@ -34,6 +36,7 @@ _DATE_FIELDS = {
     "dow": (0, 6),
     "isodow": (1, 7),
 }
+_EPOCH_ORDINAL = datetime.date(1970, 1, 1).toordinal()
 _PLACES = {"second": 6, "millisecond": 3, "microsecond": 0}
 # Only those that mean the same in every database.
 _SPELLINGS = {f"{unit}s": unit for unit in (*MICROSECONDS, "decade", "year", "month", "week", "day")} | {
@@ -73,7 +76,12 @@ def on_local_clock(site: Site, value: Expression) -> Expression:
 
 
 def date_field(field: str, date: Expression) -> Expression:
-    return device("time", f"date_{field}", INT8, Cast(date, DATE), bounds=_DATE_FIELDS[field])
+    rising = _year_of if field == "year" else None
+    return device("time", f"date_{field}", INT8, Cast(date, DATE), bounds=_DATE_FIELDS[field], rising=rising)
+
+
+def _year_of(days: int) -> int:
+    return datetime.date.fromordinal(min(max(days + _EPOCH_ORDINAL, 1), datetime.date.max.toordinal())).year
 
 
 def _interval_part(part: str, value: Expression) -> Expression:

@@ -95,8 +95,10 @@ def device(
     bounds: tuple[int, int] | None = None,
     can_fail: bool = False,
     allocates: bool = False,
+    rising: Callable[[int], int] | None = None,
 ) -> Expression:
-    return Call(DeviceFunction(name, library, bounds, can_fail or allocates, allocates=allocates), arguments, result)
+    function = DeviceFunction(name, library, bounds, can_fail or allocates, allocates=allocates, rising=rising)
+    return Call(function, arguments, result)
 
 
 def integer(value: int) -> Constant:
