@@ -16,7 +16,7 @@ class Tuning:
     least_lookup_rows: int = 50_000
     least_sifted_rows: int = 2_000
     gpu_group_size: int = 256
-    gpu_groups_per_unit: int = 8
+    gpu_groups_per_unit: int = 24
     most_passed_words: int = 96
     sorted_block: int = 8192  # rows that a CPU sorts in its first pass; a power of two above 1
 
