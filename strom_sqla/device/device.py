@@ -85,7 +85,7 @@ class Device:
             if isinstance(error, cl.MemoryError):  # Some drivers allocate at first use.
                 raise OutOfMemory(f"Device memory is short: {error}.") from None
             self._hardware.shared.abandon()
-            self.health.failed()
+            self.health.failed(error)
             raise DriverFault(f"The device failed: {error}.") from None
 
     def run(

@@ -16,17 +16,19 @@ class Health:
         self._failures = 0
         self._rest_seconds = 0.0  # of the last rest, unless a run has succeeded since
         self._rests_until = -math.inf
+        self._last_error = ""
 
     @property
     def reason(self) -> str | None:
         """Why the device must not be tried now."""
         left = self._rests_until - monotonic()
-        return f"The device kept failing, and rests for another {left:.0f} s." if left > 0 else None
+        return f"The device kept failing, and rests for another {left:.0f} s.{self._last_error}" if left > 0 else None
 
     def succeeded(self) -> None:
         self._failures, self._rest_seconds = 0, 0.0
 
-    def failed(self) -> None:
+    def failed(self, error: Exception | None = None) -> None:
+        self._last_error = f" Its last error: {error}." if error else ""
         self._failures += 1
         if self._failures >= FAILURES_IN_A_ROW:
             self.rest()

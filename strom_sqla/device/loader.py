@@ -3,7 +3,7 @@
 import atexit
 import threading
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from hashlib import sha256
 from typing import Any
@@ -12,7 +12,7 @@ from strom_sqla.device import compiler
 from strom_sqla.device.discovery import DeviceInfo
 from strom_sqla.device.disk_cache import BuildRecord, DiskCache
 from strom_sqla.device.errors import BuildError, CompilerUnavailable
-from strom_sqla.device.opencl import FORKED, cl, note_owner
+from strom_sqla.device.opencl import FORKED, POCL, cl, note_owner
 from strom_sqla.kernels import library_source
 
 # A background thread that is inside the driver while the interpreter shuts down would crash it.
@@ -26,6 +26,9 @@ class Kernel:
     group_size: int
     size: int  # bytes of its binary
     from_disk: bool
+    # PoCL 5 can abort the process if a launch overlaps a narrower one of the same program. So there each launch waits
+    # for the last, whose event is kept here, and each device has programs of its own.
+    last_launch: list[Any] | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +43,8 @@ class Loader:
         if cl.forked:
             raise BuildError(FORKED)
         options = "-cl-std=CL1.2" + " -cl-opt-disable" * (not optimize) + " -DSTROM_PTX" * self.takes_ptx
+        if self.device.platform == POCL and self.device.index:
+            options += f" -DSTROM_DEVICE={self.device.index}"
         text = library_source(libraries) + source
         identity = (self.device.platform, self.device.name, self.device.driver, options, text)
         key = sha256("\0".join(identity).encode()).hexdigest()
@@ -66,4 +71,5 @@ class Loader:
                 limit = min(group_size, kernel_limit, device.max_work_item_sizes[0])
             except cl.Error as error:
                 raise CompilerUnavailable(f"The driver did not load a program: {error.routine} failed.") from None
-        return note_owner(Kernel(handle, 1 << (limit.bit_length() - 1), len(binary), from_disk))
+        last_launch: list[Any] | None = [] if self.device.platform == POCL else None
+        return note_owner(Kernel(handle, 1 << (limit.bit_length() - 1), len(binary), from_disk, last_launch))

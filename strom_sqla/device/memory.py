@@ -12,6 +12,7 @@ from strom_sqla.device.opencl import FORKED, cl, note_owner
 from strom_sqla.errors import Declined
 
 _RELEASED = object()  # unlike None, which stands for a null pointer, no OpenCL call accepts it
+_IDLE_SHARE = 8  # of the limit
 _SMALLEST = 256  # bytes; small buffers of all sizes then share one bin of the pool
 
 
@@ -40,8 +41,9 @@ class Buffer:
 class Memory:
     def __init__(self, queue: Any) -> None:
         tools, device = import_module("pyopencl.tools"), queue.device
-        self._queue = queue
-        self._pool = tools.MemoryPool(tools.ImmediateAllocator(queue), 2)  # four sizes to each power of two
+        # Some drivers would otherwise refuse a buffer only at its first use, when it is too late to make room.
+        self._allocator = tools.ImmediateAllocator(queue)
+        self._pool = tools.MemoryPool(self._allocator, 2)  # four sizes to each power of two
         self._max_allocation: int = device.max_mem_alloc_size
         self._lock = threading.Lock()
         self._exact_bytes = Tally()
@@ -73,7 +75,14 @@ class Memory:
         return self._take(size, nbytes, self._pooled)
 
     def allocate_all(self, sizes: Sequence[int]) -> list[Buffer]:
-        """As `allocate` for each, but quicker while memory is plentiful."""
+        """A run's buffers. If other runs have left much in the pool, that goes back, for other programs to use."""
+        buffers = self._allocate_at_once(sizes) or list(map(self.allocate, sizes))
+        if self._pool.managed_bytes - self._pool.active_bytes > self.limit // _IDLE_SHARE:
+            self.trim()
+        return buffers
+
+    def _allocate_at_once(self, sizes: Sequence[int]) -> list[Buffer] | None:
+        """While memory is plentiful."""
         pool, most = self._pool, 2 * sum(sizes) + _SMALLEST * len(sizes)  # once rounded up
         with self._lock:
             exact = self._exact_bytes.total
@@ -82,7 +91,7 @@ class Memory:
                     buffers = [Buffer(pool.allocate(n if n > _SMALLEST else _SMALLEST), n) for n in sizes]
                     self.peak = max(self.peak, exact + pool.managed_bytes)
                     return buffers
-        return list(map(self.allocate, sizes))
+        return None
 
     def allocate_exact(self, nbytes: int) -> Buffer:
         """Returns a buffer for the long term, which goes back to the driver when it is dropped."""
@@ -99,7 +108,7 @@ class Memory:
         return Buffer(self._pool.allocate(size), nbytes)
 
     def _exact(self, size: int, nbytes: int) -> Buffer:
-        buffer = Buffer(cl.Buffer(self._queue.context, cl.mem_flags.READ_WRITE, size), nbytes)
+        buffer = Buffer(self._allocator(size), nbytes)
         self._exact_bytes.add(buffer, size)
         return note_owner(buffer)
 
@@ -119,7 +128,9 @@ class Memory:
                         buffer = make(size, nbytes)
                     except (cl.MemoryError, MemoryError) as error:
                         refusal = f"the driver refused {size:,} bytes ({error})"
-                        self.trim()
+                        if pool.held_blocks:
+                            self.trim()
+                            continue
                     else:
                         self.peak = max(self.peak, exact + pool.managed_bytes + size * (make == self._exact))
                         return buffer

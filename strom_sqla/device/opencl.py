@@ -8,6 +8,7 @@ from weakref import WeakValueDictionary
 
 Owner = TypeVar("Owner")
 
+POCL = "Portable Computing Language"
 FORKED = (
     "OpenCL was in use before this process was forked, and does not survive a fork. "
     "Fork before the first accelerated statement, or start processes with `spawn`."

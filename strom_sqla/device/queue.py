@@ -136,8 +136,11 @@ class Queue:
 
     def _enqueue(self, kernel: Kernel, groups: int) -> None:
         if groups:
-            size = kernel.group_size
-            self._note(cl.enqueue_nd_range_kernel(self.handle, kernel.handle, (groups * size,), (size,)))
+            size, last = kernel.group_size, kernel.last_launch
+            event = cl.enqueue_nd_range_kernel(self.handle, kernel.handle, (groups * size,), (size,), None, last)
+            self._note(event)
+            if last is not None:
+                last[:] = [event]
 
     def _note(self, event: Any) -> None:
         if self.is_timed:

@@ -19,7 +19,7 @@ from strom_sqla.device.disk_cache import DiskCache
 from strom_sqla.device.errors import DeviceError, NoDeviceError
 from strom_sqla.device.health import Health
 from strom_sqla.device.loader import Loader
-from strom_sqla.device.opencl import FORKED, cl
+from strom_sqla.device.opencl import FORKED, POCL, cl
 from strom_sqla.device.programs import ProgramCache
 from strom_sqla.errors import Declined
 
@@ -176,7 +176,7 @@ def _fault(info: DeviceInfo, settings: _Settings) -> str | None:
 
 
 def _open(info: DeviceInfo, health: Health, settings: _Settings) -> _Opened:
-    if info.platform == "Portable Computing Language":
+    if info.platform == POCL:
         # PoCL's binaries hold code for any work-group size. By default it would compile each kernel a second time, for
         # one size, in this process and at the first launch.
         os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")

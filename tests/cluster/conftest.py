@@ -7,11 +7,15 @@ from distributed import LocalCluster
 
 from strom_sqla.cluster import columns, connections, plans
 
+# As in the tests' own processes, since each compiler holds a context on the device.
+FEW_COMPILERS = "from strom_sqla.device import compiler\ncompiler.pool = compiler.Pool(2)"
+
 
 @contextmanager
 def started(workers, **options):
     quiet = {"dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}, "memory_limit": 0}
-    with LocalCluster(n_workers=workers, threads_per_worker=1, host="127.0.0.1", **quiet, **options) as cluster:
+    options |= {"threads_per_worker": 1, "host": "127.0.0.1", "preload": [FEW_COMPILERS]}
+    with LocalCluster(n_workers=workers, **quiet, **options) as cluster:
         try:
             yield cluster
         finally:

@@ -25,6 +25,7 @@ CALLS = {
     pyopencl.Event: "wait",
     pyopencl.NannyEvent: "wait",
     pyopencl._cl.MemoryPool: "allocate",
+    pyopencl._cl.ImmediateAllocator: "__call__",
 }
 
 
@@ -85,7 +86,7 @@ def test_a_fault_at_each_call_in_turn(make_database, monkeypatch, backend, kind,
                 break
             failed.update(saboteur.failed)
     assert report.route == "device"
-    assert failed >= {"Buffer", "allocate", "set_arg", "enqueue_nd_range_kernel", "_enqueue_read_buffer", "wait"}
+    assert failed >= {"__call__", "allocate", "set_arg", "enqueue_nd_range_kernel", "_enqueue_read_buffer", "wait"}
 
 
 def test_a_lost_device_rests_and_is_then_opened_anew(duckdb_database, monkeypatch):
@@ -97,7 +98,7 @@ def test_a_lost_device_rests_and_is_then_opened_anew(duckdb_database, monkeypatc
     for _ in range(health.FAILURES_IN_A_ROW):
         assert_declined(database, TOTALS, "The device failed")
     saboteur.start(lambda *_: True)
-    assert_declined(database, TOTALS, "rests")
+    assert "OUT_OF_RESOURCES" in assert_declined(database, TOTALS, "rests").reasons[0]
     assert not saboteur.failed
     monkeypatch.undo()
     assert_same(database, TOTALS)

@@ -98,6 +98,32 @@ def test_the_smallest_limit_governs_while_its_choice_lives(device):
     assert device.memory.limit == int(0.99 * device.traits.memory)
 
 
+def test_the_pool_keeps_one_runs_buffers_and_only_a_share_of_the_others(device):
+    memory, megabyte = device.memory, 1 << 20
+    memory.trim()
+    before, choice = memory.held, DeviceChoice(memory_limit=memory.held + 800 * megabyte)
+    share = open_device(choice).memory.limit // 8
+    for size in range(share // 4, share, share // 8):
+        memory.allocate_all([size])
+        assert memory.held - before < 2.3 * share
+    memory.allocate_all([2 * share])
+    assert memory.held - before >= 2 * share
+
+
+def test_a_refusal_of_the_driver_first_costs_the_pool_its_idle_buffers(device, monkeypatch):
+    memory, allocator = device.memory, device.memory._allocator
+
+    def refusing(size):
+        if memory.held > memory.used:
+            raise MemoryError
+        return allocator(size)
+
+    memory.allocate(1000)
+    monkeypatch.setattr(memory, "_allocator", refusing)
+    monkeypatch.setattr(memory, "reclaim", lambda: pytest.fail("A column would have been evicted."))
+    assert device.read((device.upload(b"abc"), 3))[0].tobytes() == b"abc"
+
+
 def test_declines_a_buffer_larger_than_the_device_allows(device):
     with pytest.raises(Declined, match="largest"):
         device.allocate(device.traits.max_allocation + 1)
