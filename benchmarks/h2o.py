@@ -43,7 +43,7 @@ def _amount(salt: int) -> str:
 def _join_table(name: str, rows: int, keys: list[str], value: str) -> str:
     numbers = ", ".join(f"{key} AS id{at}" for at, key in enumerate(keys, 1))
     texts = ", ".join(f"'id' || {key} AS id{at}" for at, key in enumerate(keys, 4))
-    return f"CREATE TABLE {name} AS SELECT {numbers}, {texts}, {_amount(rows)} AS {value} FROM range({rows}) AS r(i)"
+    return f"CREATE TABLE {name} AS SELECT {numbers}, {texts}, {_amount(rows)} AS {value} FROM n WHERE i < {rows}"
 
 
 def load(engine: sqlalchemy.Engine, scale: float) -> None:
@@ -55,10 +55,11 @@ def load(engine: sqlalchemy.Engine, scale: float) -> None:
         return f"CAST(i * 1000003 % {count} + 1 + {count // 10} AS INTEGER)"
 
     statements = [
+        f"CREATE TEMP TABLE n AS SELECT i FROM range({rows}) AS r(i)",  # which, unlike a range, all cores scan
         f"""CREATE TABLE g AS SELECT printf('id%03d', {_draw(1, _K)}) AS id1, printf('id%03d', {_draw(2, _K)}) AS id2,
             printf('id%010d', {_draw(3, many)}) AS id3, {_draw(4, _K)} AS id4, {_draw(5, _K)} AS id5,
             {_draw(6, many)} AS id6, {_draw(7, 5)} AS v1, {_draw(8, 15)} AS v2, {_amount(9)} AS v3
-        FROM range({rows}) AS r(i)""",
+        FROM n""",
         _join_table(
             "x", rows, [_draw(1, small), _draw(2, medium), f"CAST(i * 998244353 % {rows} + 1 AS INTEGER)"], "v1"
         ),
