@@ -12,7 +12,7 @@ from strom_sqla.device.opencl import FORKED, cl, note_owner
 from strom_sqla.errors import Declined
 
 _RELEASED = object()  # unlike None, which stands for a null pointer, no OpenCL call accepts it
-_IDLE_SHARE = 8  # of the limit
+_IDLE_SHARE = 8  # of the memory that the device has for us
 _SMALLEST = 256  # bytes; small buffers of all sizes then share one bin of the pool
 
 
@@ -50,6 +50,7 @@ class Memory:
         capacity = device.global_mem_size
         # A CPU device's memory is also the program's, and the database's.
         self._limit = Limit(capacity, capacity // 2 if device.type & cl.device_type.CPU else capacity)
+        self._most_idle = self._limit.bytes // _IDLE_SHARE
         self.restrict = self._limit.restrict
         self.peak = 0  # of `held`
         self.reclaim: Callable[[], bool] = lambda: False  # frees some memory, or says that it cannot
@@ -77,7 +78,7 @@ class Memory:
     def allocate_all(self, sizes: Sequence[int]) -> list[Buffer]:
         """A run's buffers. If other runs have left much in the pool, that goes back, for other programs to use."""
         buffers = self._allocate_at_once(sizes) or list(map(self.allocate, sizes))
-        if self._pool.managed_bytes - self._pool.active_bytes > self.limit // _IDLE_SHARE:
+        if self._pool.managed_bytes - self._pool.active_bytes > self._most_idle:
             self.trim()
         return buffers
 

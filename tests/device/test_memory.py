@@ -98,11 +98,11 @@ def test_the_smallest_limit_governs_while_its_choice_lives(device):
     assert device.memory.limit == int(0.99 * device.traits.memory)
 
 
-def test_the_pool_keeps_one_runs_buffers_and_only_a_share_of_the_others(device):
-    memory, megabyte = device.memory, 1 << 20
+def test_the_pool_keeps_one_runs_buffers_and_only_a_share_of_the_others(device, monkeypatch):
+    memory, share = device.memory, 16 << 20
+    monkeypatch.setattr(memory, "_most_idle", share)
     memory.trim()
-    before, choice = memory.held, DeviceChoice(memory_limit=memory.held + 800 * megabyte)
-    share = open_device(choice).memory.limit // 8
+    before = memory.held
     for size in range(share // 4, share, share // 8):
         memory.allocate_all([size])
         assert memory.held - before < 2.3 * share
