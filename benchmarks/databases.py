@@ -26,31 +26,35 @@ def _fill(url: str, load: Load) -> None:
 
 
 @contextmanager
-def duckdb_file(load: Load, name: str, kept_in: Path | None) -> Iterator[str]:
-    """DuckDB gets its own tables in a file, and all cores. A file kept by an earlier run is used again."""
-    if kept_in:
-        kept_in.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=kept_in) as scratch:
-        path = Path(kept_in or scratch, f"{name}.duckdb")
+def _kept(name: str, folder: Path | None, make: Callable[[Path], None]) -> Iterator[tuple[Path, Path]]:
+    """Gives a file or folder that is made unless an earlier run has left it, and a temporary folder."""
+    if folder:
+        folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        path = Path(folder or scratch, name).resolve()
         if not path.exists():
-            draft = Path(scratch, "draft.duckdb")
-            _fill(f"duckdb:///{draft}", load)
+            make(draft := Path(scratch, f"draft-{name}"))
             draft.rename(path)
+        yield path, Path(scratch)
+
+
+@contextmanager
+def duckdb_file(load: Load, name: str, kept_in: Path | None) -> Iterator[str]:
+    """DuckDB gets its own tables in a file, and all cores."""
+    with _kept(f"{name}.duckdb", kept_in, lambda draft: _fill(f"duckdb:///{draft}", load)) as (path, _):
         yield f"duckdb:///{path}"
 
 
 @contextmanager
 def parquet_files(workload: str, scale: float, kept_in: Path | None) -> Iterator[str]:
     """DuckDB gets a view of each generated file, which spares the time and the space of its own tables."""
-    if kept_in:
-        kept_in.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=kept_in) as scratch:
-        folder = Path(kept_in or scratch, f"{workload}-{scale:g}-parquet").resolve()
-        if not folder.exists():
-            tpcgen.generate(workload, "parquet", scale, draft := Path(scratch, "draft"))
-            draft.rename(folder)
-            time.sleep(_SETTLING_SECONDS)
-        with duckdb.connect(path := Path(scratch, "views.duckdb")) as connection:
+
+    def generate(draft: Path) -> None:
+        tpcgen.generate(workload, "parquet", scale, draft)
+        time.sleep(_SETTLING_SECONDS)
+
+    with _kept(f"{workload}-{scale:g}-parquet", kept_in, generate) as (folder, scratch):
+        with duckdb.connect(path := scratch / "views.duckdb") as connection:
             for file in folder.glob("*.parquet"):
                 connection.read_parquet(str(file)).create_view(file.stem)
         yield f"duckdb:///{path}"

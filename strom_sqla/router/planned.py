@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from strom_sqla import store
 from strom_sqla.backends.session import Columns, Description, Session, Snapshot
@@ -126,8 +126,9 @@ class Planned:
     def brief(self, device: Processor, tables: Versions, optimize_kernels: bool) -> Compiled | None:
         """The kernels, if they have run on these versions and were quick."""
         compiled = self._compiled.get(self._key((device, device.room, optimize_kernels), tables))
-        is_brief = isinstance(compiled, Compiled) and not compiled.refusal and compiled.prepared.is_brief
-        return cast(Compiled, compiled) if is_brief else None
+        if isinstance(compiled, Compiled) and not compiled.refusal and compiled.prepared.is_brief:
+            return compiled
+        return None
 
     def _key(self, settings: object, tables: Versions) -> Hashable:
         return settings, *[tables[table].stamp for table in self.columns]

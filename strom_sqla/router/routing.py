@@ -8,15 +8,15 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 from strom_sqla import router, sql, store
-from strom_sqla.backends.session import Description, Session, TransactionLost
+from strom_sqla.backends.session import Session, TransactionLost
 from strom_sqla.device import BuildError, OutOfMemory
 from strom_sqla.errors import Declined, MismatchError, NotAcceleratedError, Unsupported
-from strom_sqla.execution import KernelFault, Processor, Result
+from strom_sqla.execution import Execution, KernelFault, Processor, Result
 from strom_sqla.options import Mode, Options
 from strom_sqla.plan.nodes import Aggregate, Window, descendants
 from strom_sqla.plan.types import Datum
 from strom_sqla.router import rechecks, staleness, statements
-from strom_sqla.router.ahead import run_ahead
+from strom_sqla.router.ahead import Mistaken, run_ahead
 from strom_sqla.router.delivery import deliver
 from strom_sqla.router.devices import ChosenDevice
 from strom_sqla.router.journal import Journal
@@ -42,6 +42,7 @@ class Staged(NamedTuple):
     statement: sql.Statement
     request: Request
     finishing: Finishing | None = None  # where the rest is only the device's part of the statement
+    confirm: Callable[[], bool] | None = None  # where `checked` is only presumed
 
 
 class _Exempt(Declined):
@@ -137,6 +138,23 @@ class Router:
         report.timings.update(load=loaded_at - started, generate=perf_counter() - loaded_at)
         return Staged(checked, device, tables, values, compiled, statement, request)
 
+    def _stage_ahead(
+        self, session: Session, statement: sql.Statement, shape: statements.Shape, request: Request, report: Report
+    ) -> Staged | None:
+        """Before the check, where nothing seems to have changed since the statement last ran."""
+        started, device = perf_counter(), self.device.at_hand()
+        if device is None or request.max_staleness or (presumed := shape.presume(session, statement, request)) is None:
+            return None
+        checked, confirm = presumed
+        planned, _, snapshot = checked
+        tables = store.resident(session, snapshot, device.home, planned.columns)
+        if tables is None or (compiled := planned.brief(device, tables, self.options.kernel_optimize)) is None:
+            return None
+        report.timings["plan"] = perf_counter() - started
+        values = planned.bound.values(statement, session.now)
+        self.databases.add(session.database)
+        return Staged(checked, device, tables, values, compiled, statement, request, confirm=confirm)
+
     def _columns(
         self, session: Session, checked: statements.Checked, device: Processor, request: Request
     ) -> tuple[Versions, float]:
@@ -155,42 +173,19 @@ class Router:
             rows = staged.finishing.run(session, staged.tables, on_device, report)
             report.device = staged.device.name
             return rows
-        started, arrow_types = perf_counter(), _arrow_types(staged.checked.description, arrow_type)
-        result = self.result(session, staged, arrow_types)
-        report.timings["run"] = perf_counter() - started
-        return _hand_over(session, staged, result, arrow_types, report)
-
-    def _run_ahead(
-        self,
-        session: Session,
-        statement: sql.Statement,
-        shape: statements.Shape,
-        request: Request,
-        report: Report,
-        arrow_type: ArrowType | None,
-    ) -> tuple[Staged, Rows] | None:
-        """In the place of `stage` and `run`, where nothing seems to have changed since the statement last ran."""
-        started, device = perf_counter(), self.device.at_hand()
-        if device is None or request.max_staleness or (presumed := shape.presume(session, statement)) is None:
-            return None
-        planned, _, snapshot = presumed
-        tables = store.resident(session, snapshot, device.home, planned.columns)
-        if tables is None or (compiled := planned.brief(device, tables, self.options.kernel_optimize)) is None:
-            return None
-        if (description := planned.descriptions.known(request)) is None:
-            return None
-        planned_at = perf_counter()
-        report.timings["plan"] = planned_at - started
-        values, arrow_types = planned.bound.values(statement, session.now), _arrow_types(description, arrow_type)
-        result = run_ahead(session, presumed, compiled, tables, values, arrow_types, request, report)
-        if result is None:
-            report.timings.clear()
-            return None
-        report.timings["run"] = perf_counter() - planned_at
-        self.databases.add(session.database)
-        checked = statements.Checked(planned, description, snapshot)
-        staged = Staged(checked, device, tables, values, compiled, statement, request)
-        return staged, _hand_over(session, staged, result, arrow_types, report)
+        started, description = perf_counter(), staged.checked.description
+        arrow_types = list(map(arrow_type, description.cursor_description)) if arrow_type else None
+        if staged.confirm:
+            execution = Execution(staged.values, waits=False, pause=session.pause, arrow_types=arrow_types)
+            result = run_ahead(staged.compiled, staged.tables, execution, staged.confirm, report)
+        else:
+            result = self.result(session, staged, arrow_types)
+        ran_at = perf_counter()
+        rows = deliver(session, description, result, arrow_types)
+        report.timings.update(run=ran_at - started, rows=perf_counter() - ran_at)
+        report.route, report.device, report.reasons = "device", staged.device.name, [*staged.device.caveats]
+        report.operators, report.parts, report.kernels = result.operators, result.parts, result.kernels
+        return rows
 
     def result(self, session: Session, staged: Staged, arrow_types: Sequence[Any] | None = None) -> Result:
         statement, checked, device, request = staged.statement, staged.checked, staged.device, staged.request
@@ -232,30 +227,21 @@ class Router:
         session = request.link.session()
         with session.statement():
             arrow_type = None if request.verify else request.arrow_type
-            if ahead := self._run_ahead(session, statement, shape, request, report, arrow_type):
-                staged, rows = ahead
-            else:
-                staged = self.stage(session, statement, shape, request, report)
+            stage = partial(self.stage, session, statement, shape, request, report)
+            staged = self._stage_ahead(session, statement, shape, request, report) or stage()
+            try:
+                rows = self.run(session, staged, report, arrow_type)
+            except Mistaken:
+                rows = None
+            if rows is None:  # past the handler, whose traceback would keep the old columns through a reload
+                del staged
+                report.timings.clear()
+                staged = stage()
                 rows = self.run(session, staged, report, arrow_type)
             if request.verify:
                 rows = rows._replace(rows=list(rows.rows))
                 _verify(session, staged, request, rows, report)
         return rows
-
-
-def _arrow_types(description: Description, arrow_type: ArrowType | None) -> list[Any] | None:
-    return list(map(arrow_type, description.cursor_description)) if arrow_type else None
-
-
-def _hand_over(
-    session: Session, staged: Staged, result: Result, arrow_types: Sequence[Any] | None, report: Report
-) -> Rows:
-    started = perf_counter()
-    rows = deliver(session, staged.checked.description, result, arrow_types)
-    report.timings["rows"] = perf_counter() - started
-    report.route, report.device, report.reasons = "device", staged.device.name, [*staged.device.caveats]
-    report.operators, report.parts, report.kernels = result.operators, result.parts, result.kernels
-    return rows
 
 
 def log_internal_error(error: Exception) -> str:

@@ -26,14 +26,6 @@ class Checked(NamedTuple):
     snapshot: Snapshot
 
 
-class Presumed(NamedTuple):
-    """A plan that holds if the session's check of `assumptions` gives `snapshot`."""
-
-    planned: Planned
-    assumptions: Assumptions
-    snapshot: Snapshot
-
-
 @dataclass(frozen=True, slots=True)
 class _Variant:
     database: Hashable
@@ -69,15 +61,21 @@ class Shape:
             _planned(unchecked)
         raise Unprepared(_NO_PLAN)
 
-    def presume(self, session: Session, statement: sql.Statement) -> Presumed | None:
-        """What `check` will probably find."""
-        for variant in self._variants:
-            if variant.database == session.database and variant.is_checkable and variant.fits(statement):
-                snapshot, planned = session.presume(variant.assumptions), variant.outcome
-                if snapshot is None or isinstance(planned, tuple):
-                    break
-                return Presumed(planned, variant.assumptions, snapshot)
-        return None
+    def presume(
+        self, session: Session, statement: sql.Statement, request: Request
+    ) -> tuple[Checked, Callable[[], bool]] | None:
+        """What `check` will probably find, and the question to the database that confirms it."""
+        fitting = (v for v in self._variants if v.database == session.database and v.is_checkable and v.fits(statement))
+        if (variant := next(fitting, None)) is None or isinstance(planned := variant.outcome, tuple):
+            return None
+        snapshot, description = session.presume(variant.assumptions), planned.descriptions.known(request)
+        if snapshot is None or description is None:
+            return None
+
+        def confirm() -> bool:
+            return session.check(variant.assumptions, request.sql, request.parameters) is snapshot
+
+        return Checked(planned, description, snapshot), confirm
 
     def _bind(self, session: Session, statement: sql.Statement, request: Request) -> Checked:
         catalog = session.catalog()

@@ -94,7 +94,7 @@ def conformed(encoded: Encoded, rows: int, wanted: ColumnProfile) -> Encoded:
         texts = pa.array(own.dictionary.values or [b""], pa.large_binary())
         parts |= strings.parts_of(texts.take(_values(encoded, rows)), wanted.width)
         del parts[Part.VALUES]
-    elif own.encoding is Encoding.TEXT:
+    elif own.encoding is Encoding.TEXT and own.width != wanted.width:
         parts |= strings.parts_of(strings.strings_of(parts, rows, own.width), wanted.width)
     elif own.scale != wanted.scale and wanted.encoding is not Encoding.VARYING:
         raise Declined(_UNEVEN)

@@ -48,13 +48,11 @@ def resident(session: Session, snapshot: Snapshot, home: Home, columns: Columns)
     database = session.database
     for table, positions in columns.items():
         entry = _find(database, home, table)
-        if entry is None or not _is_current(entry, snapshot):
+        if entry is None or not _is_current(entry, snapshot) or _missing(entry, positions):
             return None
-        versions[table] = version = entry.version
-        for position in positions:
-            if (column := version.columns.get(position)) is None or not column.is_held:
-                _missing(entry, positions)
-                return None
+        if not all(entry.version.columns[position].is_held for position in positions):
+            return None
+        versions[table] = entry.version
     return versions
 
 
@@ -155,7 +153,7 @@ def _known(database: Hashable, home: Home, tables: Iterable[Table]) -> dict[Tabl
 
 def _find(database: Hashable, home: Home, table: Table) -> Entry | None:
     entry = _entries.get((database, home, table.identity))
-    if entry is None or (entry.table is not table and entry.table != table):
+    if entry is None or entry.table != table:
         return None
     return entry
 

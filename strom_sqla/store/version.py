@@ -47,10 +47,7 @@ class StoredColumn:
 
     @property
     def is_held(self) -> bool:
-        for start, stop, _ in self.windows.values():  # Each statement asks this of each column.
-            if not start and stop == self.rows:
-                return True
-        return self.arrays is not None
+        return self.arrays is not None or any(map(self.is_whole, self.windows.values()))
 
     def is_whole(self, window: Window) -> bool:
         return window.start == 0 and window.stop == self.rows
