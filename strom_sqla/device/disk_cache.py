@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 _CHECKSUM_BYTES = sha256().digest_size
 _BINARY, _RECORD = ".bin", ".json"
+_TRIMS_PER_LIMIT = 64  # Each looks at every file of the folder.
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +43,7 @@ class DiskCache:
     def __init__(self, folder: Path, limit: int) -> None:
         self.folder = folder
         self._limit = limit
+        self._until_trim = 0  # bytes
 
     def get(self, key: str) -> bytes | None:
         path = self.folder / f"{key}{_BINARY}"
@@ -62,7 +64,9 @@ class DiskCache:
                 self._write(key, _BINARY, _checksum(key, binary) + binary)
             if record is not None:
                 self._write(key, _RECORD, json.dumps(asdict(record)).encode())
-            self._trim()
+            if self._until_trim <= 0:
+                self._until_trim = self._limit // _TRIMS_PER_LIMIT
+                self._trim()
 
     def prepare(self) -> None:
         """Raises OSError unless programs can be kept."""
@@ -93,6 +97,7 @@ class DiskCache:
         with open(descriptor, "wb") as file:
             file.write(content)
         os.replace(draft, self.folder / f"{key}{suffix}")
+        self._until_trim -= len(content)
 
     def _require_private(self) -> None:
         """A binary is code that this process will run, so nobody else may be able to put one here."""
@@ -117,7 +122,7 @@ class DiskCache:
             (self.folder / f"{key}{suffix}").unlink(missing_ok=True)
 
     def _trim(self) -> None:
-        total = 0
+        total = self._until_trim
         for key, _, sizes in self._entries():
             total += sum(sizes.values())
             if total > self._limit:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from hashlib import sha256
-from typing import Any
+from typing import Any, NamedTuple
 
 from strom_sqla.device import compiler
 from strom_sqla.device.discovery import DeviceInfo
@@ -31,21 +31,33 @@ class Kernel:
     last_launch: list[Any] | None = field(default=None, compare=False)
 
 
+class Flavour(NamedTuple):
+    """A way to build that no driver promises to take, so that a probe decides."""
+
+    options: str = ""
+    libraries: tuple[str, ...] = ()  # that come first
+
+
+PLAIN = Flavour()
+WITH_PTX = Flavour(" -DSTROM_PTX")
+WITH_OWN_BUILTINS = Flavour(" -D_OPENCL_H_", ("pocl_builtins",))
+
+
 @dataclass(frozen=True, slots=True)
 class Loader:
     device: DeviceInfo
     context: Any
     disk: DiskCache
-    takes_ptx: bool = False
+    flavour: Flavour = PLAIN
 
     def load(self, source: str, optimize: bool, group_size: int, libraries: tuple[str, ...] = ()) -> Kernel:
         """Returns the kernel `run` of the libraries followed by the source. Waits for the compiler."""
         if cl.forked:
             raise BuildError(FORKED)
-        options = "-cl-std=CL1.2" + " -cl-opt-disable" * (not optimize) + " -DSTROM_PTX" * self.takes_ptx
+        options = "-cl-std=CL1.2" + " -cl-opt-disable" * (not optimize) + self.flavour.options
         if self.device.platform == POCL and self.device.index:
             options += f" -DSTROM_DEVICE={self.device.index}"
-        text = library_source(libraries) + source
+        text = library_source(self.flavour.libraries + libraries) + source
         identity = (self.device.platform, self.device.name, self.device.driver, options, text)
         key = sha256("\0".join(identity).encode()).hexdigest()
         if binary := self.disk.get(key):

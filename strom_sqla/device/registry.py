@@ -3,6 +3,7 @@
 import os
 import threading
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
@@ -16,9 +17,9 @@ from strom_sqla.device.choice import DeviceChoice
 from strom_sqla.device.device import Device, Hardware
 from strom_sqla.device.discovery import DeviceInfo, discover
 from strom_sqla.device.disk_cache import DiskCache
-from strom_sqla.device.errors import DeviceError, NoDeviceError
+from strom_sqla.device.errors import BuildError, DeviceError, NoDeviceError
 from strom_sqla.device.health import Health
-from strom_sqla.device.loader import Loader
+from strom_sqla.device.loader import PLAIN, WITH_OWN_BUILTINS, WITH_PTX, Flavour, Loader
 from strom_sqla.device.opencl import FORKED, POCL, cl
 from strom_sqla.device.programs import ProgramCache
 from strom_sqla.errors import Declined
@@ -39,7 +40,7 @@ class _Settings(NamedTuple):
 @dataclass
 class _Opened:
     hardware: Hardware
-    takes_ptx: bool
+    flavour: Flavour
     programs: dict[tuple[Path, int], ProgramCache] = field(default_factory=dict)
     devices: dict[tuple[Schedule, ProgramCache], Device] = field(default_factory=dict)
 
@@ -181,19 +182,28 @@ def _open(info: DeviceInfo, health: Health, settings: _Settings) -> _Opened:
         # one size, in this process and at the first launch.
         os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
     loader = Loader(info, cl.Context([_devices()[info]]), DiskCache(settings.folder, settings.limit))
+    if info.platform == POCL:
+        with suppress(BuildError):
+            hardware, _ = _probed(replace(loader, flavour=WITH_OWN_BUILTINS), health, settings)
+            return _Opened(hardware, WITH_OWN_BUILTINS)
+    with_ptx = ProgramCache(replace(loader, flavour=WITH_PTX), settings.limit)
+    ptx = probe.may_take_ptx(_devices()[info]) and with_ptx.request("", ("probe_ptx",), True, probe.GROUP_SIZE)
+    hardware, device = _probed(loader, health, settings)
+    return _Opened(hardware, WITH_PTX if ptx and probe.takes_ptx(device, ptx) else PLAIN)
+
+
+def _probed(loader: Loader, health: Health, settings: _Settings) -> tuple[Hardware, Device]:
     programs = ProgramCache(loader, settings.limit)
     build = programs.request("", ("probe",), True, probe.GROUP_SIZE)
-    with_ptx = ProgramCache(replace(loader, takes_ptx=True), settings.limit)
-    ptx = probe.may_take_ptx(_devices()[info]) and with_ptx.request("", ("probe_ptx",), True, probe.GROUP_SIZE)
-    device = Device(hardware := Hardware(info, loader, health), Schedule.GPU, programs)
+    device = Device(hardware := Hardware(loader.device, loader, health), Schedule.GPU, programs)
     probe.probe(device, build.kernel())
-    return _Opened(hardware, probe.takes_ptx(device, ptx) if ptx else False)
+    return hardware, device
 
 
 def _device(info: DeviceInfo, settings: _Settings) -> Device:
     opened, folder, limit = _opened[info], settings.folder, settings.limit
     if (folder, limit) not in opened.programs:
-        loader = Loader(info, opened.hardware.context, DiskCache(folder, limit), opened.takes_ptx)
+        loader = Loader(info, opened.hardware.context, DiskCache(folder, limit), opened.flavour)
         opened.programs[folder, limit] = ProgramCache(loader, limit)
     key = settings.schedule or (Schedule.CPU if info.type == "cpu" else Schedule.GPU), opened.programs[folder, limit]
     if key not in opened.devices:

@@ -130,6 +130,21 @@ def test_assembly_is_used_only_if_it_builds_and_adds_rightly():
     assert [probe.takes_ptx(device, build) for build in builds] == [True, False, False]
 
 
+@pytest.mark.parametrize(("declarations", "has_hypot"), [("pocl_builtins", False), ("probe_ptx", True)])
+def test_pocl_keeps_its_own_header_only_if_ours_does_not_build(declarations, has_hypot, tmp_path):
+    script = f"""
+from strom_sqla.device import BuildError, registry
+registry.WITH_OWN_BUILTINS = registry.WITH_OWN_BUILTINS._replace(libraries=("{declarations}",))
+programs = open_device(DeviceChoice(platform="Portable")).programs
+try:
+    programs.request("kernel void run(global float *x) {{ *x = hypot(x[0], x[1]); }}", (), True, 1).kernel()
+    print(True)
+except BuildError as error:
+    print("hypot" not in error.log)
+"""
+    assert output_of(script, tmp_path).split() == [str(has_hypot)]
+
+
 def test_without_a_driver_it_says_what_to_install(tmp_path):
     script = """
 import pyopencl
