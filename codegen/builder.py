@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from strom_sqla.codegen import tuning
 from strom_sqla.codegen.program import (
+    ANY_SIZE,
     FIRST_COUNTER,
     LISTED_ROWS,
     PARAMETER_HEAP,
@@ -106,7 +107,7 @@ class ProgramBuilder:
         size: Size,
         *,
         tile: int = 1,
-        needed_above: int = -1,
+        needed_at: range = ANY_SIZE,
         fills: Sequence[Capacity] = (),
         passed_words: int = 0,
     ) -> None:
@@ -122,7 +123,7 @@ class ProgramBuilder:
                 block,
                 size,
                 per_item,
-                needed_above,
+                needed_at,
                 tuple(fills),
                 passed_words,
             )

@@ -25,6 +25,7 @@ FULL_WORD = 1  # the complement of the block of the first launch that ran out of
 FIRST_COUNTER = 2
 MOST_RANKED = 20_000  # computed texts, under one collation
 LISTED_ROWS = 1024  # that one run can list for the database to recheck
+ANY_SIZE = range(2**63 - 1)
 
 
 class Unit(Enum):
@@ -162,7 +163,7 @@ class Launch:
     block: int
     size: Size  # of its input
     items_per_work_item: int  # the least that is worth one
-    needed_above: int = -1  # skipped where `size` is no more than this
+    needed_at: range = ANY_SIZE  # skipped where `size` is outside it
     fills: tuple[Capacity, ...] = ()  # what it can find full
     passed_words: int = 0  # the first of its block, which it takes by value
 

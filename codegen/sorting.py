@@ -1,16 +1,16 @@
-"""Sorts and top-k: rows are written behind their keys, and a merge sort orders their positions."""
+"""Sorts and top-k: rows are written behind their keys, and a merge sort or a radix sort orders their positions."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from strom_sqla.codegen.builder import MOST_ROWS, largest
+from strom_sqla.codegen.builder import MOST_ROWS, ProgramBuilder, largest
 from strom_sqla.codegen.comparisons import codes_ascend, in_plain_order, key_of
 from strom_sqla.codegen.forms import CType, Value, boolean
 from strom_sqla.codegen.kernel import ROW, Kernel
 from strom_sqla.codegen.layout import Layout
-from strom_sqla.codegen.program import Builtin, Word, WorkBuffer, power_of_two
+from strom_sqla.codegen.program import ANY_SIZE, Builtin, Word, WorkBuffer, power_of_two
 from strom_sqla.codegen.relations import Relation, packed_readers, row_word
 from strom_sqla.codegen.row_sink import Written, copied, write_rows
 from strom_sqla.codegen.streams import Row, Stream
@@ -26,6 +26,9 @@ _GPU_FAN_INS = (32, 8, 4)
 _MOST_INSERTED = 128  # A CPU finds up to so many first rows of a block by insertion.
 _SHORT_RUN = 4096
 _PREFETCH_ROWS = 24
+_RADIX_COUNTS = 1024 * 256  # this and the fetches as in kernels/sort_radix.cl
+_FETCH_NOTHING, _FETCH_WORD, _FETCH_ENTRY = range(3)
+_RADIX_TILE = 32
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +68,12 @@ def sort(
     program = stream.program
     entries, half_word = WorkBuffer(written.size, 2 * _ENTRY_BYTES), program.counter()
     keep = MOST_ROWS if keep is None else min(max(keep, 1), MOST_ROWS)
-    _launch_passes(stream, written, keys, entries, half_word, keep)
+    merged_sizes, least = ANY_SIZE, program.tuning.least_radix_rows
+    suits_radix = not keys.text and 0 < len(keys.digits) <= program.tuning.most_radix_bytes
+    if program.on_gpu and suits_radix and min(largest(written.size), keep) >= least:
+        _launch_radix_passes(program, written, keys, entries, half_word, ANY_SIZE[least:])
+        merged_sizes = ANY_SIZE[:least]
+    _launch_merges(program, written, keys, entries, half_word, keep, merged_sizes)
 
     def position(kernel: Kernel, index: str) -> str:
         order = result.order(kernel)
@@ -89,11 +97,16 @@ class _KeyWords:
         self.ends: list[int] = []
         self.text = 0
         self.descending_text = 0
-        self._bits = 0  # up to the end of the last field
+        self._used: dict[int, int] = {}  # by word, the bits up to the end of its last field
 
     @property
     def fit_an_entry(self) -> bool:
-        return not self.text and self._bits <= _ENTRY_KEY_BITS
+        return not self.text and all(64 * word + bits <= _ENTRY_KEY_BITS for word, bits in self._used.items())
+
+    @property
+    def digits(self) -> list[tuple[int, int]]:
+        """The word and the shift of each byte that a field touches, the least significant first."""
+        return [(word, 56 - bits) for word, used in self._used.items() for bits in range(0, used, 8)][::-1]
 
     def add(self, row: Row, keys: Sequence[SortKey]) -> None:
         parts = [(part, descending) for key in keys for part, descending in _parts(row, key)]
@@ -101,7 +114,7 @@ class _KeyWords:
         inverted = [0] * layout.words
         for fields, (part, descending) in zip(layout.fields, parts, strict=True):
             for (field,) in fields:
-                self._bits = max(self._bits, 64 * (len(self.words) + field.word + 1) - field.shift)
+                self._used[len(self.words) + field.word] = 64 - field.shift
                 if part.form.ctype is CType.TEXT:
                     self.text |= 1 << len(self.words) + field.word
                     self.descending_text |= descending << len(self.words) + field.word
@@ -129,19 +142,39 @@ def _parts(row: Row, key: SortKey) -> list[tuple[Value, bool]]:
     return parts
 
 
-def _launch_passes(
-    stream: Stream, written: Written, keys: _KeyWords, entries: WorkBuffer, half_word: int, keep: int
+def _launch_radix_passes(
+    program: ProgramBuilder, written: Written, keys: _KeyWords, entries: WorkBuffer, half_word: int, needed_at: range
 ) -> None:
-    program, count = stream.program, written.count
+    count, buffers = written.count, (written.rows, entries, WorkBuffer(_RADIX_COUNTS, 4))
+    sizes: list[Word] = [count.counter or 0, count.skip, count.limit, written.size, half_word]
+    last_word = None
+    for number, (word, shift) in enumerate(keys.digits):
+        fetch = _FETCH_ENTRY if last_word is None else _FETCH_NOTHING if word == last_word else _FETCH_WORD
+        for moves in 0, 1:
+            words = [*sizes, number % 2, written.rows.item_bytes // 8, word, shift, fetch, moves]
+            program.launch("", ["sort_radix"], buffers, words, written.size, tile=_RADIX_TILE, needed_at=needed_at)
+        last_word = word
+
+
+def _launch_merges(
+    program: ProgramBuilder,
+    written: Written,
+    keys: _KeyWords,
+    entries: WorkBuffer,
+    half_word: int,
+    keep: int,
+    needed_at: range,
+) -> None:
+    count = written.count
     block = min(program.tuning.sorted_block, MOST_ROWS if keep <= _MOST_INSERTED else power_of_two(keep + 1) // 2)
     first, short, long = _GPU_FAN_INS if program.on_gpu else (block, 2, 2)
     library = "sort_gpu" if program.on_gpu else "sort_cpu"
     order = [written.rows.item_bytes // 8, len(keys.words), keys.text, keys.descending_text, int(keys.fit_an_entry)]
     sizes: list[Word] = [count.counter or 0, count.skip, count.limit, written.size, half_word, keep]
     run, half = 1, 0
-    while run == 1 or run < min(largest(written.size), count.most):
+    while run == 1 or run < min(largest(written.size), count.most, needed_at[-1]):
         fan_in = first if run == 1 else short if min(run, keep) < _SHORT_RUN else long
         words = [*order, *sizes, run, fan_in, half]
         buffers = (written.rows, entries, Builtin.SCRATCH)
-        program.launch("", [library], buffers, words, written.size, needed_above=run if run > 1 else -1)
+        program.launch("", [library], buffers, words, written.size, needed_at=needed_at[run + 1 if run > 1 else 0 :])
         run, half = run * fan_in, 1 - half

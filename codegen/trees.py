@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from strom_sqla.codegen.accumulators import Merge, Term
 from strom_sqla.codegen.builder import largest
 from strom_sqla.codegen.kernel import ROW, Kernel
-from strom_sqla.codegen.program import Count, Word, WorkBuffer
+from strom_sqla.codegen.program import ANY_SIZE, Count, Word, WorkBuffer
 
 _FAN_OUT = 8
 
@@ -46,6 +46,7 @@ def build_tree(kernel: Kernel, count: Count, terms: Sequence[Term]) -> Tree:
     while (below := _FAN_OUT ** (height - 1) * (_FAN_OUT - 1)) < min(largest(kernel.size), count.most):
         words: list[Word] = [count.counter or 0, count.skip, count.limit, height, width, int(not program.on_gpu)]
         words += [list(Merge).index(merge) for merge in merges]
-        program.launch("", ["tree_level"], [buffer], words, kernel.size, tile=_FAN_OUT**height, needed_above=below)
+        tile, needed_at = _FAN_OUT**height, ANY_SIZE[below + 1 :]
+        program.launch("", ["tree_level"], [buffer], words, kernel.size, tile=tile, needed_at=needed_at)
         height += 1
     return Tree(buffer, count, merges)

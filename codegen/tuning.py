@@ -18,6 +18,9 @@ class Tuning:
     gpu_group_size: int = 256
     gpu_groups_per_unit: int = 24
     most_passed_words: int = 96
+    # A GPU sorts by radix where it has room for so many rows, and their keys take at most so many bytes.
+    least_radix_rows: int = 2**19
+    most_radix_bytes: int = 24
     sorted_block: int = 8192  # rows that a CPU sorts in its first pass; a power of two above 1
 
 

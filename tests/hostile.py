@@ -16,6 +16,7 @@ HOSTILE = tuning.Tuning(
     least_lookup_rows=0,
     least_sifted_rows=0,
     sorted_block=8,
+    least_radix_rows=64,
 )
 
 

@@ -57,7 +57,7 @@ class Launches:
 
         program, steps = self._program, []
         for number, (launch, kernel) in enumerate(zip(program.launches, self._kernels, strict=True)):
-            if (size := items_of(launch.size)) > launch.needed_above:
+            if (size := items_of(launch.size)) in launch.needed_at:
                 items = min(-(-size // launch.items_per_work_item), program.most_work_items)
                 slots = (self.slots[program.scratch if isinstance(name, Builtin) else name] for name in launch.buffers)
                 groups = max(-(-items // kernel.group_size), 1)
