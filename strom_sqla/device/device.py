@@ -15,9 +15,10 @@ from strom_sqla.device.health import Health
 from strom_sqla.device.loader import Loader
 from strom_sqla.device.memory import Buffer, Memory
 from strom_sqla.device.opencl import FORKED, cl, note_owner
+from strom_sqla.device.pinning import Bytes, pinned
 from strom_sqla.device.programs import ProgramCache
 from strom_sqla.device.queue import Pause, Queue
-from strom_sqla.device.transfers import Bytes, as_bytes, pinned
+from strom_sqla.device.transfers import as_bytes
 from strom_sqla.errors import Declined
 from strom_sqla.kernels import library_source
 

@@ -11,8 +11,8 @@ import numpy as np
 from strom_sqla.device.discovery import DeviceInfo
 from strom_sqla.device.errors import DeviceError
 from strom_sqla.device.opencl import cl
+from strom_sqla.device.pinning import Bytes, pinned
 from strom_sqla.device.registry import handle_of
-from strom_sqla.device.transfers import Bytes, pinned
 
 MOST_CHUNKS = 10_000
 

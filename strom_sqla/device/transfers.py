@@ -1,17 +1,15 @@
-"""Moves bytes between the host and a device through pinned memory, which is several times faster than pageable."""
+"""Moves bytes between the host and a device through stages of pinned memory."""
 
 import threading
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any, TypeAlias, cast
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from strom_sqla.device.memory import Buffer
-from strom_sqla.device.opencl import cl, note_owner
-
-Bytes: TypeAlias = NDArray[np.uint8]
+from strom_sqla.device.opencl import cl
+from strom_sqla.device.pinning import Bytes, pinned
 
 STAGE_BYTES = 8 << 20
 _MOST_PENDING_WRITES = 256
@@ -22,12 +20,6 @@ def as_bytes(data: Any) -> Bytes:
     if isinstance(data, np.ndarray):
         data = np.ascontiguousarray(data).reshape(-1).view(np.uint8)
     return np.frombuffer(data, np.uint8)
-
-
-def pinned(queue: Any, size: int = STAGE_BYTES) -> Bytes:
-    buffer = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, size)
-    array, _ = cl.enqueue_map_buffer(queue, buffer, cl.map_flags.READ | cl.map_flags.WRITE, 0, size, np.uint8)
-    return note_owner(cast(Bytes, array))
 
 
 class Transfers:
@@ -44,11 +36,11 @@ class Transfers:
 
     @cached_property
     def _read_stage(self) -> Bytes:
-        return pinned(self._queue)
+        return pinned(self._queue, STAGE_BYTES)
 
     @cached_property
     def _upload_stages(self) -> tuple[Bytes, Bytes]:
-        return pinned(self._queue), pinned(self._queue)
+        return pinned(self._queue, STAGE_BYTES), pinned(self._queue, STAGE_BYTES)
 
     def _send(self, target: Buffer, data: Bytes | bytes, start: int) -> Any:
         return self._direct._enqueue_write_buffer(self._queue, target.handle, data, start, None, False)

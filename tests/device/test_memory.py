@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from strom_sqla.device import DeviceChoice, OutOfMemory, open_device
+from strom_sqla.device import DeviceChoice, OutOfMemory, open_device, pinning
 from strom_sqla.device.transfers import STAGE_BYTES
 from strom_sqla.errors import Declined
 
@@ -127,3 +127,16 @@ def test_a_refusal_of_the_driver_first_costs_the_pool_its_idle_buffers(device, m
 def test_declines_a_buffer_larger_than_the_device_allows(device):
     with pytest.raises(Declined, match="largest"):
         device.allocate(device.traits.max_allocation + 1)
+
+
+def test_pinned_memory_is_made_nvidias_way_wherever_the_driver_has_it(device):
+    queue = device._hardware.shared.handle
+    assert bool(pinning._nvidias_way(queue.device)) == ("cl_nv_create_buffer" in queue.device.extensions)
+    array, content = pinning.pinned(queue, 1 << 20), bytes(range(256)) * 4096
+    device.read((device.upload(content), len(content)), into=[array])
+    assert array.tobytes() == content
+
+
+def test_pinned_memory_is_made_the_standard_way_where_nvidias_fails(device, monkeypatch):
+    monkeypatch.setattr(pinning, "_nvidias_way", lambda _: lambda *_: None)
+    assert pinning.pinned(device._hardware.shared.handle, 4096).nbytes == 4096
