@@ -39,7 +39,7 @@ class Admission:
             if not queue.is_timed:
                 self._idle.append(queue)
             self._room += MOST_RUNS if alone else 1
-            self._changed.notify_all()
+            self._changed.notify_all() if alone or self._waiting_alone else self._changed.notify()
 
     @contextmanager
     def further_queue(self) -> Iterator[Queue]:

@@ -4,16 +4,46 @@ They read the columns that the check will probably name. Their result is used on
 """
 
 from collections.abc import Callable
+from contextlib import suppress
+from queue import Empty, SimpleQueue
 from time import perf_counter
+from typing import TypeVar
 
 from strom_sqla.execution import Execution, KernelFault, NeedsDatabase, Result, Unranked
 from strom_sqla.router.link import Unprepared
 from strom_sqla.router.planned import Compiled, Versions
 from strom_sqla.router.report import Report
 
+Outcome = TypeVar("Outcome")
+
+_MOST_AT_ONCE = 2
+_PATIENCE_SECONDS = 0.25  # after which a statement goes ahead without its turn, since another's check may be held up
+
 
 class Mistaken(Exception):
     """The check found otherwise, or the run needs the database."""
+
+
+class _Turns:
+    """A brief statement is mostly Python, and many threads that compete for the interpreter get less done than two."""
+
+    def __init__(self, count: int) -> None:
+        self._free: SimpleQueue[bool] = SimpleQueue()
+        for _ in range(count):
+            self._free.put(True)
+
+    def __call__(self, work: Callable[[], Outcome]) -> Outcome:
+        has_turn = False
+        try:
+            with suppress(Empty):
+                has_turn = self._free.get(timeout=_PATIENCE_SECONDS)
+            return work()
+        finally:
+            if has_turn:
+                self._free.put(True)
+
+
+in_turn = _Turns(_MOST_AT_ONCE)
 
 
 def run_ahead(

@@ -1,10 +1,14 @@
 """Kernels start before DuckDB has checked the snapshot, and count only if it then agrees."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from strom_sqla import last_report
 from strom_sqla.backends.duckdb.freshness import VERSION, Observer
 from strom_sqla.execution import prepared
+from strom_sqla.router import ahead
 
 TOTAL = "SELECT sum(n) FROM t WHERE n > 0"
 
@@ -78,3 +82,21 @@ def test_a_change_that_only_the_check_finds_drops_their_result(
     monkeypatch.setattr(Observer, "seems_to_have", lambda *_: guesses.append(1) or True)
     (connection.exec_driver_sql if is_own else duckdb_database.run)(change)
     assert total(connection) == (145, False) and guesses
+
+
+def test_brief_statements_take_turns_but_do_not_wait_for_ever(monkeypatch):
+    in_turn, inside, ended = ahead._Turns(2), threading.Semaphore(0), threading.Event()
+
+    def held_up():
+        inside.release()
+        return ended.wait(60)
+
+    monkeypatch.setattr(ahead, "_PATIENCE_SECONDS", 60)
+    with ThreadPoolExecutor(3) as threads:
+        futures = [threads.submit(in_turn, held_up) for _ in range(3)]
+        assert [inside.acquire(timeout=seconds) for seconds in (60, 60, 0.2)] == [True, True, False]
+        monkeypatch.setattr(ahead, "_PATIENCE_SECONDS", 0.01)
+        assert in_turn(ended.is_set) is False
+        ended.set()
+        assert all(future.result() for future in futures)
+    assert in_turn._free.qsize() == 2
