@@ -38,6 +38,20 @@ kernel void run(global const long *restrict parameters, uint block, global const
     batch_bytes += words[16];
 
     const uint batches = (count + BATCH_ROWS - 1) / BATCH_ROWS, own = get_global_id(0) * batches_per_item;
+    if (task > 0) {  // The work-group takes its rows in turns, so that neighbours read and write side by side.
+        const uint group_rows = get_local_size(0) * batches_per_item * BATCH_ROWS, start = get_group_id(0) * group_rows;
+        for (uint i = start + get_local_id(0); i < min(start + group_rows, count); i += get_local_size(0)) {
+            global const ulong *row = rows + (ulong)i * row_words;
+            const long value = field_of(row, null) ? 0 : field_of(row, first) - bias;
+            const long low = low_word < 0 ? value : (long)row[low_word];
+            if (task == 4) ((global int *)values)[i] = low;
+            else if (task == 8) ((global long *)values)[i] = low;
+            else if (task == 16) ((global long2 *)values)[i] = (long2)(low, low_word < 0 ? value >> 63 : value);
+            else if (task == 2) ((global short *)values)[i] = low;
+            else values[i] = low;
+        }
+        if (!null.mask) return;
+    }
     for (uint batch = own; batch < min(own + batches_per_item, batches); batch++) {
         const uint start = batch * BATCH_ROWS, end = min(start + BATCH_ROWS, count);
         uint present = 0, bits = 0, offset = task == TASK_TEXT ? batch_bytes[batch] : 0;
@@ -45,27 +59,15 @@ kernel void run(global const long *restrict parameters, uint block, global const
             global const ulong *row = rows + (ulong)i * row_words;
             const bool is_null = field_of(row, null);
             const long value = is_null ? 0 : field_of(row, first) - bias;
-            const long low = low_word < 0 ? value : (long)row[low_word];
             present |= (uint)!is_null << (i - start);
-            if (task == 4) {
-                ((global int *)values)[i] = low;
-            } else if (task == 8) {
-                ((global long *)values)[i] = low;
-            } else if (task < 0) {
+            bits |= (uint)value << (i - start);
+            if (task < 0) {
                 const text found = text_of(heap, dictionary, value, is_null);
                 if (task == TASK_TEXT) {
                     for (uint at = 0; at < found.length; at++) bytes[offset + at] = found.bytes[at];
                     ((global uint *)values)[i + 1] = offset + found.length;
                 }
                 offset += found.length;
-            } else if (task == 16) {
-                ((global long2 *)values)[i] = (long2)(low, low_word < 0 ? value >> 63 : value);
-            } else if (task == 2) {
-                ((global short *)values)[i] = low;
-            } else if (task == 1) {
-                values[i] = low;
-            } else {
-                bits |= (uint)value << (i - start);
             }
         }
         if (task == TASK_MEASURE) batch_bytes[batch] = offset;

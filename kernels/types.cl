@@ -81,6 +81,38 @@ INLINE text text_slice(text whole, uint start, uint length) {
     return (text){whole.bytes + start, length, whole.place + start};
 }
 
+#ifdef STROM_PTX
+// A bit for each of the warp's `lanes` whose value is not 0.
+INLINE uint lanes_with(uint lanes, uint value) {
+    uint found;
+    __asm__ volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; vote.sync.ballot.b32 %0, p, %2; }"
+                     : "=r"(found) : "r"(value), "r"(lanes));
+    return found;
+}
+
+INLINE uint value_in_lane(uint lanes, uint value, uint lane) {
+    __asm__ volatile("shfl.sync.idx.b32 %0, %0, %1, 31, %2;" : "+r"(value) : "r"(lane), "r"(lanes));
+    return value;
+}
+
+// Atomics on one word take turns, so the lanes that arrive together add up their amounts, bit by bit, and make one.
+INLINE ulong counter_add(volatile global ulong *counter, uint amount) {
+    uint lanes, lower, before = 0, total = 0;
+    __asm__ volatile("activemask.b32 %0;" : "=r"(lanes));
+    __asm__("mov.u32 %0, %%lanemask_lt;" : "=r"(lower));
+    for (uint bit = 0; lanes_with(lanes, amount >> bit); bit++) {
+        const uint odd = lanes_with(lanes, amount >> bit & 1);
+        before += popcount(odd & lower) << bit;
+        total += popcount(odd) << bit;
+    }
+    const uint last = 31 - clz(lanes);
+    const ulong start = popcount(lower) == last ? atom_add(counter, (ulong)total) : 0;
+    return ((ulong)value_in_lane(lanes, start >> 32, last) << 32 | value_in_lane(lanes, start, last)) + before;
+}
+#else
+INLINE ulong counter_add(volatile global ulong *counter, uint amount) { return atom_add(counter, (ulong)amount); }
+#endif
+
 // Makes room for a new string and returns where to write it. Without room it returns 0 and an empty `result`.
 INLINE global uchar *text_allocate(kern_context *cx, ulong length, text *result) {
     *result = (text){cx->scratch, 0, 0};
@@ -91,7 +123,7 @@ INLINE global uchar *text_allocate(kern_context *cx, ulong length, text *result)
     ulong start = cx->spare_start;
     if (!cx->most_spare || length > cx->spare) {
         const uint spare = min(cx->taken / 8, (ulong)cx->most_spare);
-        start = atom_add(cx->scratch_used, length + spare);
+        start = counter_add(cx->scratch_used, length + spare);
         if (start + length + spare > cx->scratch_size) {
             kern_fail(cx, FAULT_SCRATCH_FULL);
             return 0;

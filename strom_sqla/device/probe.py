@@ -1,5 +1,6 @@
 """Runs a kernel on a device to see that it works. Some drivers list devices that build nothing."""
 
+import struct
 from typing import Any
 
 import numpy as np
@@ -39,11 +40,13 @@ def may_take_ptx(handle: Any) -> bool:
 
 
 def takes_ptx(device: Device, build: Build) -> bool:
-    """Whether `kernels/probe_ptx.cl` builds and gives the right answer. No driver promises to take inline assembly."""
+    """Whether `kernels/probe_ptx.cl` builds and gives the right answers. No driver promises to take inline assembly."""
     try:
         kernel = build.kernel()
     except (BuildError, CompilerUnavailable):
         return False
-    device.zero(whole := (device.allocate(8), 8))
+    device.zero(whole := (device.allocate(24), 24))
     device.launch(kernel, _GROUPS, 2, whole[:1])
-    return bool(device.read(whole)[0].view(np.float64)[0] == sum(range(_GROUPS * kernel.group_size)) / 2)
+    items = range(_GROUPS * kernel.group_size)
+    counted = sum(item for item in items if item % 3)
+    return device.read(whole)[0].tobytes() == struct.pack("<dQQ", sum(items) / 2, counted, counted**2)

@@ -127,7 +127,7 @@ def _reader(form: Form, at: int) -> Reader:
             return lambda fields, text: list(map(_EXACT.scaleb, integers(fields, text), (-fields[at + 2]).tolist()))
         case Kind.NUMERIC:
             unit = _EXACT.scaleb(1, -form.scale)
-            return lambda fields, text: list(map(_EXACT.multiply, integers(fields, text), repeat(unit)))
+            return lambda fields, text: _decimals(integers(fields, text), unit)
         case Kind.ENUM:
             return _mapped(form.type.labels.__getitem__, integers)
         case Kind.UUID:
@@ -137,6 +137,13 @@ def _reader(form: Form, at: int) -> Reader:
 
 def _mapped(convert: Callable[[Any], Any], read: Reader) -> Reader:
     return lambda fields, text: list(map(convert, read(fields, text)))
+
+
+def _decimals(digits: list[int], unit: decimal.Decimal) -> list[Any]:
+    if len(digits) <= _FEW_ROWS:
+        return list(map(_EXACT.multiply, digits, repeat(unit)))
+    with decimal.localcontext(_EXACT):  # The operator takes a third less time than the context's method.
+        return [unit * each for each in digits]
 
 
 def _wide_integers(at: int, fields: Integers, _: memoryview) -> list[Any]:

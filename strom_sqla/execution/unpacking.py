@@ -27,7 +27,7 @@ from strom_sqla.store.placement import host
 
 LEAST_ROWS = 2**16  # of a result and of a chunk
 MOST_CHUNK_ROWS = 2**20
-THREADS = min(max((os.cpu_count() or 1) // 2, 2), 8)
+THREADS = min(max(os.cpu_count() or 1, 2), 16)  # The host's copying is the slowest step.
 
 _BATCH_ROWS = 32  # this and the tasks as in kernels/columns.cl
 _BITS, _MEASURE, _TEXT = 0, -1, -2
