@@ -26,6 +26,7 @@ from strom_sqla.plan.passes.reduce_builds import reduce_builds
 from strom_sqla.plan.passes.relax_single_joins import relax_single_joins
 from strom_sqla.plan.passes.share_aggregates import share_aggregates
 from strom_sqla.plan.passes.simplify import simplify
+from strom_sqla.plan.passes.thin_ranked import thin_ranked
 from strom_sqla.plan.passes.tighten_outer_joins import tighten_outer_joins
 
 Pass = Callable[[Node], Node]
@@ -59,6 +60,7 @@ REWRITES: tuple[Pass, ...] = (
 
 OPTIMIZATIONS: tuple[InformedPass, ...] = (
     check_float_sums,
+    thin_ranked,
     drop_null_checks,
     relax_single_joins,
     *map(_uninformed, (simplify, prune_columns, inline_shared, tighten_outer_joins, push_filters)),

@@ -14,6 +14,7 @@ from dataclasses import replace
 from typing import TypeAlias, TypeVar
 
 from strom_sqla.plan import nodes
+from strom_sqla.plan.buckets import bucket_of, can_hash, rank_of
 from strom_sqla.plan.building import column_for, extended, in_two_steps, projected
 from strom_sqla.plan.catalog import Table
 from strom_sqla.plan.conditions import join_keys, reads, underlying_column
@@ -21,7 +22,6 @@ from strom_sqla.plan.envelopes import MOST_ROWS
 from strom_sqla.plan.expressions import Column, Expression
 from strom_sqla.plan.facts import Facts
 from strom_sqla.plan.nodes import Aggregate, Join, JoinKind, Limit, Node, Scan, Sort, Window
-from strom_sqla.plan.stages.buckets import bucket_of, can_hash, rank_of
 from strom_sqla.plan.stages.flows import Division, Flow, Key
 from strom_sqla.plan.stages.sizes import Sizes
 from strom_sqla.plan.stages.stage import Buckets, Limits, Stage

@@ -1,0 +1,58 @@
+"""Rows that cannot rank among a partition's first are dropped before the sort."""
+
+from importlib import import_module
+
+import pytest
+
+import strom_sqla
+from tests.database import assert_same
+
+pytestmark = pytest.mark.parametrize(
+    "tables", [("duckdb", "gpu", "usual"), ("postgresql", "cpu", "usual")], indirect=True, ids="-".join
+)
+
+QUERIES = {
+    "ties and NULLs last": ("rank() OVER (PARTITION BY kind ORDER BY price DESC NULLS LAST)", "place <= 3"),
+    "NULLs first": ("dense_rank() OVER (PARTITION BY hot ORDER BY day + item NULLS FIRST)", "4 > place"),
+    "a second key": ("row_number() OVER (PARTITION BY flag ORDER BY ratio NULLS LAST, id DESC)", "place = 2"),
+    "no partition": ("row_number() OVER (ORDER BY CAST(huge AS DECIMAL(38, 4)) DESC, id)", "place <= 5"),
+}
+
+
+@pytest.fixture(autouse=True)
+def small_tables_too(monkeypatch):
+    monkeypatch.setattr(import_module("strom_sqla.plan.passes.thin_ranked"), "LEAST_ROWS", 0)
+
+
+def ranked(window, condition):
+    return f"SELECT id, place FROM (SELECT id, {window} AS place FROM facts) AS ranked WHERE {condition}"
+
+
+def sorted_share(tables, sql):
+    assert assert_same(tables, sql)
+    (window,) = (each for each in strom_sqla.last_report(tables.engine).operators if each.name == "window")
+    return window.rows_in / 3001
+
+
+@pytest.mark.parametrize("name", QUERIES)
+def test_few_rows_are_sorted(tables, name):
+    assert sorted_share(tables, ranked(*QUERIES[name])) < 0.2
+
+
+def test_distinct_on_keeps_partitions_of_only_nulls_and_of_nan(tables):
+    key = "CASE hot WHEN 2 THEN NULL WHEN 3 THEN CAST('NaN' AS FLOAT8) ELSE ratio END"
+    assert sorted_share(tables, f"SELECT DISTINCT ON (hot) hot, id FROM facts ORDER BY hot, {key} NULLS LAST, id") < 0.3
+
+
+def test_a_higher_limit_than_the_plan_was_made_for(tables):
+    window = "row_number() OVER (PARTITION BY hot ORDER BY id DESC)"
+    shares = [sorted_share(tables, ranked(window, f"place <= {limit}")) for limit in (3, 1, 4)]
+    assert shares[0] == shares[1] < 0.1 and shares[2] == 1
+
+
+def test_a_call_that_reads_later_rows_gets_them_all(tables):
+    sql = """SELECT id, n FROM (
+        SELECT id, row_number() OVER w AS place, lead(id, 50) OVER w AS n FROM facts
+        WINDOW w AS (PARTITION BY hot ORDER BY id)
+    ) AS ranked WHERE place <= 2"""
+    assert sorted_share(tables, sql) == 1
