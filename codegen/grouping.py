@@ -39,7 +39,6 @@ def aggregate(stream: Stream, node: Aggregate, groups: float) -> Stream:
         table = HashTable(kernel, key_values, groups, stream.most)
 
     state = Accumulators(kernel, stream.most, may_be_empty=not keys)
-    occupied = state.count() if keys and isinstance(table, DirectTable) else 0
     finishes: dict[Column, Finish] = {}
     contests: list[tuple[AggregateCall, int]] = []
     kept: dict[Column, Value] = {}
@@ -58,6 +57,7 @@ def aggregate(stream: Stream, node: Aggregate, groups: float) -> Stream:
                 value = distinct[value]
             finishes[call.output] = state.reduce(call.reduction, value, call.output.type)
     finishes.update(zip(kept, state.keep(list(kept.values())), strict=True))
+    occupied = state.witness() if keys and isinstance(table, DirectTable) else 0
 
     buffer = table.complete(kernel, len(state.terms))
     update_groups(kernel, table, buffer, state.terms, groups, stream.estimate)

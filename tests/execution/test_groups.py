@@ -35,3 +35,15 @@ QUERIES = {
 @pytest.mark.parametrize("name", QUERIES)
 def test_groups_match_the_database(tables, name):
     assert isinstance(assert_same(tables, QUERIES[name]), list)
+
+
+def test_groups_whose_words_could_pass_for_empty_or_spill_into_each_other(tables):
+    """Two small sums share a word, and a group's count is left out where another word shows that it has rows."""
+    most = (2**32 - 1) // 3001
+    for calls in (
+        f"count(*), sum({most} + 0 * id), sum(id), sum(CASE WHEN flag THEN {most + 1} END)",
+        "sum(CASE WHEN hot <> 2 THEN id END), sum(id * (hot % 2)), max(CASE WHEN hot <> 3 THEN 0 END)",
+        "min(CASE WHEN hot = 2 THEN CAST('NaN' AS FLOAT8) ELSE ratio END)",
+        "min(CASE WHEN hot = 2 THEN 9223372036854775807 ELSE sparse END)",
+    ):
+        assert len(assert_same(tables, f"SELECT hot, {calls} FROM facts GROUP BY hot")) == 7
