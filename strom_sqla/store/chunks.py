@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from strom_sqla.plan.statistics import ColumnProfile, Part
 
 CHUNK_ROWS = 2**18  # few enough that a chunk's intermediate arrays stay in the processor's cache
+_MOST_SHARE_BYTES = 2**30  # so that Arrow's 32-bit offsets reach all of a share's text
 Outcome = TypeVar("Outcome")
 Array: TypeAlias = NDArray[Any]
 
@@ -37,10 +38,20 @@ class Chunks:
 
     def map(self, work: Callable[[pa.Array, slice], Outcome]) -> list[Outcome]:
         """Calls `work` with each piece and its place among the rows."""
+        return self.in_threads(work, self.arrays, self.places)
+
+    def in_threads(self, work: Callable[..., Outcome], *arguments: Iterable[Any]) -> list[Outcome]:
         if self.rows <= CHUNK_ROWS:
-            return list(map(work, self.arrays, self.places))
+            return list(map(work, *arguments))
         with ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="strom-encode") as pool:
-            return list(pool.map(work, self.arrays, self.places))
+            return list(pool.map(work, *arguments))
+
+    def shares(self) -> list[pa.ChunkedArray]:
+        """The pieces in order, in about one run for each core."""
+        most_pieces = -(-len(self.arrays) // (os.cpu_count() or 1))
+        fitting = _MOST_SHARE_BYTES // max([1, *(piece.nbytes for piece in self.arrays)])
+        size = max(min(most_pieces, fitting), 1)
+        return [pa.chunked_array(self.arrays[start : start + size]) for start in range(0, len(self.arrays), size)]
 
 
 def width_for(greatest: int) -> int:

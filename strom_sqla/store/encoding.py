@@ -15,12 +15,13 @@ from strom_sqla.store.odd_rows import encode_with_odd_rows
 from strom_sqla.store.strings import encode_strings
 
 
-def encode(source: SourceColumn, sql_type: SqlType) -> Encoded | Unfit:
+def encode(source: SourceColumn, sql_type: SqlType, is_settled: bool = False) -> Encoded | Unfit:
+    """`is_settled` says that it is a table's whole column, and that the table has not been seen to change."""
     chunks = Chunks(source.values)
     encoded: Encoded | Unfit
     match sql_type.kind:
         case Kind.TEXT | Kind.BYTES:
-            encoded = encode_strings(chunks, source.collate)
+            encoded = encode_strings(chunks, source.collate, is_settled)
         case Kind.FLOAT:
             encoded = encode_floats(chunks, sql_type.bits // 8)
         case Kind.INTERVAL:

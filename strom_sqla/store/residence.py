@@ -297,7 +297,8 @@ def _add_columns(fetched: Fetched, made: Mapping[Table, Entry], home: Home, leas
         entry = made[table]
         if not isinstance(source, Unfit) and len(source.values) != entry.version.profile.rows:
             raise Declined(f"Table {table.name} changed while it was being read.")
-        encoded = source if isinstance(source, Unfit) else encode(source, table.column(position).type)
+        is_settled = not entry.version.is_spliced
+        encoded = source if isinstance(source, Unfit) else encode(source, table.column(position).type, is_settled)
         del source  # before the next one is fetched
         _add(
             entry, position, encoded if isinstance(encoded, Unfit) else home.keep(table, entry.version, encoded), lease

@@ -15,8 +15,10 @@ from strom_sqla.store.chunks import Array, Chunks, Encoded, width_for
 from strom_sqla.store.distinct import survey_integers
 
 LARGEST_DICTIONARY = 2**16
-# Without a dictionary the device cannot order text by a collation, so a far larger one is worth its cost.
-LARGEST_COLLATED_DICTIONARY = 2**20
+# A far larger one is slow to extend. It is worth that for text that the device could not otherwise order, by a
+# collation, and for a table that does not change and has many rows for each value.
+LARGEST_COSTLY_DICTIONARY = 2**20
+ROWS_PER_COSTLY_VALUE = 32
 MANY_ROWS = 10_000  # from here on, a column in which nine rows of ten differ gains nothing from a dictionary
 COUNTED_ROWS = 2**21  # up to here, the distinct values of a column without a dictionary are counted exactly
 MOST_NARROW_BYTES = 2**32 - 1  # that offsets of four bytes reach
@@ -26,20 +28,23 @@ _BYTES = pa.large_binary()
 _parts: WeakKeyDictionary[Dictionary, dict[Part, Array]] = WeakKeyDictionary()
 
 
-def encode_strings(chunks: Chunks, collate: Collate | None) -> Encoded | Unfit:
+def encode_strings(chunks: Chunks, collate: Collate | None, is_settled: bool) -> Encoded | Unfit:
     if unfit := _too_long(chunks):
         return unfit
-    if collate:
-        limit = LARGEST_COLLATED_DICTIONARY
-    else:
-        limit = LARGEST_DICTIONARY if chunks.rows < MANY_ROWS else min(LARGEST_DICTIONARY, chunks.rows * 9 // 10)
-    coded = _code_chunks(chunks, limit)
+    limit = LARGEST_COSTLY_DICTIONARY if collate else _most_values(chunks.rows, is_settled)
+    coded = _code_shares(chunks, limit)
     if coded is not None:
-        found = pa.chunked_array([chunk.dictionary.cast(pa.large_binary()) for chunk in coded], pa.large_binary())
+        found = pa.chunked_array([share.chunk(0).dictionary.cast(_BYTES) for share in coded], _BYTES)
         values = pc.unique(found)
         if len(values) <= limit and values.nbytes <= MOST_NARROW_BYTES:
             return _encode_codes(chunks, coded, found, (collate or sorted)(values.to_pylist()))
     return _encode_whole(chunks)
+
+
+def _most_values(rows: int, is_settled: bool) -> int:
+    if is_settled and rows > LARGEST_DICTIONARY * ROWS_PER_COSTLY_VALUE:
+        return min(rows // ROWS_PER_COSTLY_VALUE, LARGEST_COSTLY_DICTIONARY)
+    return LARGEST_DICTIONARY if rows < MANY_ROWS else min(LARGEST_DICTIONARY, rows * 9 // 10)
 
 
 def encode_without_dictionary(chunks: Chunks) -> Encoded | Unfit:
@@ -52,7 +57,7 @@ def extended(dictionary: Dictionary, values: list[bytes], collate: Collate | Non
     if not new:
         return dictionary
     merged = [*dictionary.values, *new]
-    is_too_large = len(merged) > (LARGEST_COLLATED_DICTIONARY if collate else LARGEST_DICTIONARY)
+    is_too_large = len(merged) > (LARGEST_COSTLY_DICTIONARY if collate else LARGEST_DICTIONARY)
     if is_too_large or max(map(len, new)) > LONGEST_TEXT or sum(map(len, merged)) > MOST_NARROW_BYTES:
         return None
     return Dictionary(tuple((collate or sorted)(merged)))
@@ -91,34 +96,32 @@ def _longest(chunk: pa.Array, _: slice) -> int:
     return 0 if chunk.nbytes <= LONGEST_TEXT else pc.max(pc.binary_length(chunk)).as_py() or 0
 
 
-def _code_chunks(chunks: Chunks, limit: int) -> list[pa.DictionaryArray] | None:
-    """Codes each chunk by a dictionary of its own. Gives up early on a column with too many values."""
+def _code_shares(chunks: Chunks, limit: int) -> list[pa.ChunkedArray] | None:
+    """Codes each share by one dictionary of its own. Gives up early on a column with too many values."""
     head = pa.chunked_array(chunks.arrays or [pa.array([], pa.binary())]).slice(0, 2 * limit)
     if chunks.rows > len(head) and pc.count_distinct(head).as_py() > limit:
         return None
-    coded: list[pa.DictionaryArray] = chunks.map(lambda chunk, _: chunk.dictionary_encode())
-    return None if any(len(chunk.dictionary) > limit for chunk in coded) else coded
+    coded: list[pa.ChunkedArray] = chunks.in_threads(pc.dictionary_encode, chunks.shares())
+    return None if any(len(share.chunk(0).dictionary) > limit for share in coded) else coded
 
 
 def _encode_codes(
-    chunks: Chunks, coded: list[pa.DictionaryArray], found: pa.ChunkedArray, ordered: list[bytes]
+    chunks: Chunks, coded: list[pa.ChunkedArray], found: pa.ChunkedArray, ordered: list[bytes]
 ) -> Encoded:
-    """`found` holds the dictionaries of `coded`, end to end."""
+    """`found` holds the dictionaries of `coded`, a chunk each."""
     dictionary = Dictionary(tuple(ordered))
     greatest = max(len(ordered) - 1, 0)
     codes = np.zeros(chunks.rows, f"<u{width_for(greatest)}")
-    translations = pc.index_in(found, value_set=pa.array(ordered, pa.large_binary())).to_numpy().astype(codes.dtype)
-    starts = itertools.accumulate((len(chunk.dictionary) for chunk in coded), initial=0)
-    by_row = {place.start: pair for place, pair in zip(chunks.places, zip(coded, starts, strict=False), strict=True)}
+    value_set = pa.array(ordered, _BYTES)
 
-    def translate(_: pa.Array, place: slice) -> None:
-        chunk, start = by_row[place.start]
-        size = len(chunk.dictionary)
-        translation = np.append(translations[start : start + size], codes.dtype.type(0))
-        indices = chunk.indices.fill_null(size) if chunk.null_count else chunk.indices
-        np.take(translation, raw_values(indices, np.int32), out=codes[place], mode="clip")
+    def translate(share: pa.ChunkedArray, values: pa.Array, start: int) -> None:
+        translation = np.append(pc.index_in(values, value_set=value_set).to_numpy(), 0).astype(codes.dtype)
+        for chunk in share.chunks:
+            indices = chunk.indices.fill_null(len(values)) if chunk.null_count else chunk.indices
+            place = codes[start : (start := start + len(chunk))]
+            np.take(translation, raw_values(indices, np.int32), out=place, mode="clip")
 
-    chunks.map(translate)
+    chunks.in_threads(translate, coded, found.chunks, itertools.accumulate(map(len, coded), initial=0))
     _, unique, ascending = survey_integers(chunks, codes, greatest)
     profile = ColumnProfile(
         Encoding.CODED,

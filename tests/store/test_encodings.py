@@ -1,5 +1,7 @@
 """Encoding keeps every value, and what it says of a column is exact."""
 
+import os
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -18,12 +20,12 @@ def small_chunks(monkeypatch):
     monkeypatch.setattr(distinct, "SAMPLED_ROWS", 2000)
 
 
-def round_trip(values, arrow_type, sql_type, collate=None):
+def round_trip(values, arrow_type, sql_type, collate=None, is_settled=False):
     sent = values
     if arrow_type == WIDE:
         sent = [None if value is None else value.to_bytes(16, "little", signed=True) for value in values]
     array = pa.array(sent, arrow_type)
-    encoded = encode(SourceColumn(pa.chunked_array([array[:3], array[3:]]), collate=collate), sql_type)
+    encoded = encode(SourceColumn(pa.chunked_array([array[:3], array[3:]]), collate=collate), sql_type, is_settled)
     assert decode_parts(encoded.profile, len(values), lambda part: encoded.parts[part].view(np.uint8)) == values
     assert encoded.profile.nulls == values.count(None)
     assert (Part.VALIDITY in encoded.parts) == (None in values)
@@ -116,6 +118,20 @@ def test_values_that_appear_late_count_against_the_dictionary(monkeypatch):
     values = [b"%d" % (number // 10) for number in range(3010)]
     assert round_trip(values[:3000], pa.binary(), types.TEXT).width == 2
     assert round_trip(values, pa.binary(), types.TEXT).encoding is Encoding.TEXT
+
+
+@pytest.mark.parametrize("cores", [1, 3, 64])
+def test_a_large_table_that_does_not_change_gets_a_larger_dictionary(monkeypatch, cores):
+    monkeypatch.setattr(strings, "LARGEST_DICTIONARY", 100)
+    monkeypatch.setattr(os, "cpu_count", lambda: cores)
+    rows = 400 * strings.ROWS_PER_COSTLY_VALUE
+
+    def encoding(count, is_settled):
+        values = [None if row % 401 == 9 else b"%d" % (row * 7 % count) for row in range(rows)]
+        return round_trip(values, pa.binary(), types.TEXT, is_settled=is_settled).encoding
+
+    assert encoding(400, True) is Encoding.CODED
+    assert encoding(400, False) is encoding(419, True) is Encoding.TEXT
 
 
 def test_text_past_the_limit_is_unfit():
