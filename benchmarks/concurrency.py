@@ -6,6 +6,7 @@ import itertools
 import random
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from time import perf_counter
@@ -19,7 +20,7 @@ from benchmarks.measurement import timed
 from strom_sqla.device import DeviceChoice, open_device
 from strom_sqla.router.verification import Answer, difference
 
-_WARMING_ROUNDS = 4  # in which each thread opens a connection, and has it resolve the names
+_WARMING_ROUNDS = 2
 _SAMPLES = 10
 _SHAPES = 20  # rare ones, of each kind. The statement cache takes some 70 kB for each, up to its limit.
 _READS = [
@@ -44,6 +45,13 @@ def _throughput(
             result = connection.exec_driver_sql(text, execution_options={"no_parameters": True})
             return Answer(list(result.keys()), result.fetchall()), strom_sqla.last_report(connection).route
 
+    def warm(count: int) -> None:
+        """Each connection resolves each statement's names once."""
+        with ExitStack() as stack:
+            connections = [stack.enter_context(engine.connect()) for _ in range(count)]
+            for connection, text in itertools.product(connections, texts * _WARMING_ROUNDS):
+                timed(connection, text)
+
     def wrong(text: str, answer: Answer, route: str) -> bool:
         answer = answer._replace(rows=list(map(tuple, answer.rows)))
         right = expected[text]
@@ -52,9 +60,9 @@ def _throughput(
 
     expected, work, rates, failures = {text: in_database(text) for text in texts}, texts * rounds, [], 0
     for count in 1, threads:
+        warm(count)
         with ThreadPoolExecutor(count) as pool:
-            for _ in range(_WARMING_ROUNDS):
-                list(pool.map(ask, texts * 2))
+            list(pool.map(ask, texts * _WARMING_ROUNDS))  # which opens the device's queues
             gc.disable()  # It would keep walking the answers that wait to be checked.
             started = perf_counter()
             answers = list(pool.map(ask, work))
@@ -99,7 +107,7 @@ def main(arguments: list[str] | None = None) -> int:
     add("--scale", type=float, default=1.0, help="of TPC-H (default: 1)")
     add("--queries", type=int, nargs="*", default=tpch.NUMBERS, help="none skips this part (default: all)")
     add("--threads", type=int, default=16)
-    add("--rounds", type=int, default=10, help="of all the queries (default: 10)")
+    add("--rounds", type=int, default=20, help="of all the queries (default: 20)")
     add("--statements", type=int, default=100_000, help="in the long run; 0 skips it (default: 100000)")
     add("--data", type=Path, metavar="FOLDER", help="keep the DuckDB file there, and use it again")
     options, is_right = parser.parse_args(arguments), True

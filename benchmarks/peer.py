@@ -16,8 +16,8 @@ _REPEATS_BEFORE_TIMING = 3  # It times both of its routes before it settles on o
 class PeerTimes:
     number: int
     first: float
-    repeated: float  # this and the next are medians
-    new_literals: float
+    repeated: float  # a median
+    new_literals: float  # of one run, since each can take seconds
     ours: float  # with new literals
     on_device: bool  # for the repeated text
     agrees: bool
@@ -40,7 +40,7 @@ def measure(path: str, texts: Mapping[int, list[str]], ours: list[Measurement]) 
             first, *runs = [timed(text) for _ in range(1 + _REPEATS_BEFORE_TIMING + len(others))]
             on_device = bool(connection.last_rewrite()["rewritten"])
             repeated = median(seconds for seconds, _ in runs[_REPEATS_BEFORE_TIMING:])
-            new_literals = median(timed(other)[0] for other in others)
+            new_literals = timed(others[-1])[0]
             found = difference(text, timed(text, False)[1], runs[-1][1], lambda sql: timed(sql, False)[1].rows)
             yield PeerTimes(
                 measurement.number, first[0], repeated, new_literals, measurement.later[1], on_device, not found

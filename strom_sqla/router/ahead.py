@@ -3,18 +3,15 @@
 They read the columns that the check will probably name. Their result is used only if it does.
 """
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from queue import Empty, SimpleQueue
 from time import perf_counter
-from typing import TypeVar
 
 from strom_sqla.execution import Execution, KernelFault, NeedsDatabase, Result, Unranked
 from strom_sqla.router.link import Unprepared
 from strom_sqla.router.planned import Compiled, Versions
 from strom_sqla.router.report import Report
-
-Outcome = TypeVar("Outcome")
 
 _MOST_AT_ONCE = 2
 _PATIENCE_SECONDS = 0.25  # after which a statement goes ahead without its turn, since another's check may be held up
@@ -32,18 +29,19 @@ class _Turns:
         for _ in range(count):
             self._free.put(True)
 
-    def __call__(self, work: Callable[[], Outcome]) -> Outcome:
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
         has_turn = False
         try:
             with suppress(Empty):
                 has_turn = self._free.get(timeout=_PATIENCE_SECONDS)
-            return work()
+            yield
         finally:
             if has_turn:
                 self._free.put(True)
 
 
-in_turn = _Turns(_MOST_AT_ONCE)
+turn = _Turns(_MOST_AT_ONCE)
 
 
 def run_ahead(

@@ -3,6 +3,7 @@
 import logging
 import traceback
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from functools import partial
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ from strom_sqla.options import Mode, Options
 from strom_sqla.plan.nodes import Aggregate, Window, descendants
 from strom_sqla.plan.types import Datum
 from strom_sqla.router import rechecks, staleness, statements
-from strom_sqla.router.ahead import Mistaken, in_turn, run_ahead
+from strom_sqla.router.ahead import Mistaken, run_ahead, turn
 from strom_sqla.router.delivery import deliver
 from strom_sqla.router.devices import ChosenDevice
 from strom_sqla.router.journal import Journal
@@ -227,17 +228,15 @@ class Router:
         session = request.link.session()
         with session.statement():
             arrow_type = None if request.verify else request.arrow_type
-            stage = partial(self.stage, session, statement, shape, request, report)
-            staged = self._stage_ahead(session, statement, shape, request, report) or stage()
             run = partial(self.run, session, report=report, arrow_type=arrow_type)
-            try:
-                rows = in_turn(partial(run, staged)) if staged.confirm else run(staged)
-            except Mistaken:
-                rows = None
-            if rows is None:  # past the handler, whose traceback would keep the old columns through a reload
+            staged = rows = None
+            with turn(), suppress(Mistaken):
+                if staged := self._stage_ahead(session, statement, shape, request, report):
+                    rows = run(staged)
+            if not (staged and rows):  # past the handler, whose traceback would keep the old columns through a reload
                 del staged
                 report.timings.clear()
-                rows = run(staged := stage())
+                rows = run(staged := self.stage(session, statement, shape, request, report))
             if request.verify:
                 rows = rows._replace(rows=list(rows.rows))
                 _verify(session, staged, request, rows, report)

@@ -85,18 +85,20 @@ def test_a_change_that_only_the_check_finds_drops_their_result(
 
 
 def test_brief_statements_take_turns_but_do_not_wait_for_ever(monkeypatch):
-    in_turn, inside, ended = ahead._Turns(2), threading.Semaphore(0), threading.Event()
+    turn, inside, ended = ahead._Turns(2), threading.Semaphore(0), threading.Event()
 
     def held_up():
-        inside.release()
-        return ended.wait(60)
+        with turn():
+            inside.release()
+            return ended.wait(60)
 
     monkeypatch.setattr(ahead, "_PATIENCE_SECONDS", 60)
     with ThreadPoolExecutor(3) as threads:
-        futures = [threads.submit(in_turn, held_up) for _ in range(3)]
+        futures = [threads.submit(held_up) for _ in range(3)]
         assert [inside.acquire(timeout=seconds) for seconds in (60, 60, 0.2)] == [True, True, False]
         monkeypatch.setattr(ahead, "_PATIENCE_SECONDS", 0.01)
-        assert in_turn(ended.is_set) is False
+        with turn():
+            assert not any(future.done() for future in futures)
         ended.set()
         assert all(future.result() for future in futures)
-    assert in_turn._free.qsize() == 2
+    assert turn._free.qsize() == 2
