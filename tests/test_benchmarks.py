@@ -111,7 +111,7 @@ def test_the_peer_is_timed_on_the_same_texts_and_its_answers_are_compared(tmp_pa
     monkeypatch.setitem(sys.modules, "gpudb", SimpleNamespace(connect=Peer, __spec__=object()))
     assert main(["tpch", "--scale=0.01", "--queries=1,6", "--runs=2", "--peer", f"--json={tmp_path}/runs.json"]) == 0
     assert [each["agrees"] for each in json.loads((tmp_path / "runs.json").read_text())["peer"]] == [False, True]
-    assert {tpch.query(6, seed, 0.01) for seed in (1, 2, 3)} <= set(texts)
+    assert {tpch.query(6, seed, 0.01) for seed in (1, 3)} == {text for text in texts if "AS revenue" in text}
     assert "2 of 2 on the GPU" in capsys.readouterr().out
 
 
