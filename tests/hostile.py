@@ -1,5 +1,7 @@
 """Settings that push small data down the paths that otherwise only large or unlucky data takes."""
 
+from importlib import import_module
+
 from strom_sqla.backends.postgresql import loaders
 from strom_sqla.codegen import tuning
 from strom_sqla.device import DeviceChoice, open_device
@@ -25,6 +27,12 @@ def apply(patch):
     patch.setattr(tuning, "CURRENT", HOSTILE)
     patch.setattr(chunks, "CHUNK_ROWS", 97)
     patch.setattr(loaders, "PIECE_PAGES", 3)
+    thin_all_rankings(patch)
+
+
+def thin_all_rankings(patch):
+    for name in "LEAST_ROWS", "LEAST_SHRINKING":
+        patch.setattr(import_module("strom_sqla.plan.passes.thin_ranked"), name, 0)
 
 
 def in_pieces(patch, room):

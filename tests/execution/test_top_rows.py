@@ -1,11 +1,10 @@
 """Rows that cannot rank among a partition's first are dropped before the sort."""
 
-from importlib import import_module
-
 import pytest
 
 import strom_sqla
 from tests.database import assert_same
+from tests.hostile import thin_all_rankings
 
 pytestmark = pytest.mark.parametrize(
     "tables", [("duckdb", "gpu", "usual"), ("postgresql", "cpu", "usual")], indirect=True, ids="-".join
@@ -21,7 +20,7 @@ QUERIES = {
 
 @pytest.fixture(autouse=True)
 def small_tables_too(monkeypatch):
-    monkeypatch.setattr(import_module("strom_sqla.plan.passes.thin_ranked"), "LEAST_ROWS", 0)
+    thin_all_rankings(monkeypatch)
 
 
 def ranked(window, condition):

@@ -34,7 +34,7 @@ from strom_sqla.plan.trees import transform
 from strom_sqla.plan.types import INT8, Kind, SqlType
 
 LEAST_ROWS = 2**18
-_LEAST_SHRINKING = 4
+LEAST_SHRINKING = 4
 _MOST_BUCKETS = 1024
 _LOOK_BACK = {Landmark.ROW, Landmark.PARTITION_START, Landmark.PEERS_START, Landmark.PEER_GROUP}
 _ORDERED_BY_A_NUMBER = (Kind.INTEGER, Kind.FLOAT, Kind.DATE, Kind.TIME, Kind.TIMESTAMP, Kind.TIMESTAMPTZ)
@@ -60,7 +60,7 @@ def _thin(node: Filter, facts: Facts) -> Node:
     if not isinstance(buckets, int) or not 0 < buckets <= _MOST_BUCKETS:
         return node
     left = facts.groups(window.input, window.partition) * buckets * (1 + math.log(buckets))
-    if facts.rows(window.input) < max(LEAST_ROWS, _LEAST_SHRINKING * left):
+    if facts.rows(window.input) < max(LEAST_ROWS, LEAST_SHRINKING * left):
         return node
     thinned = _contenders(window, limit, buckets)
     return Filter(Window(thinned, window.partition, window.order, window.calls), node.conditions)
