@@ -5,6 +5,7 @@ Threads share out the chunks, each with a queue of its own, so that kernels, tra
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -25,10 +26,12 @@ from strom_sqla.plan.catalog import Table
 from strom_sqla.plan.types import Kind
 from strom_sqla.store.placement import host
 
-LEAST_ROWS = 2**16  # of a result and of a chunk
+LEAST_ROWS = 2**16
 MOST_CHUNK_ROWS = 2**20
 THREADS = min(max(os.cpu_count() or 1, 2), 16)  # The host's copying is the slowest step.
 
+_BYTES_LIKE_A_CHUNK = 2 << 20  # Copying so many takes as long as a chunk's calls, which threads cannot overlap.
+_GUESSED_TEXT_BYTES = 16
 _BATCH_ROWS = 32  # this and the tasks as in kernels/columns.cl
 _BITS, _MEASURE, _TEXT = 0, -1, -2
 _CPU_BATCHES_PER_ITEM = 256
@@ -104,7 +107,9 @@ class Unpacking:
 
     def arrays(self, count: int, execution: Execution) -> list[pa.ChunkedArray]:
         """Raises OutOfMemory where the device or the host has no room for them."""
-        size = min(max(-(-count // THREADS), LEAST_ROWS), MOST_CHUNK_ROWS)
+        nbytes = count * sum(_GUESSED_TEXT_BYTES if column.task == _TEXT else column.task for column in self._columns)
+        fastest = min(max(math.isqrt(nbytes // _BYTES_LIKE_A_CHUNK), 1), THREADS)  # number of chunks
+        size = min(-(-count // fastest), MOST_CHUNK_ROWS)
         chunks = [range(start, min(start + size, count)) for start in range(0, count, size)]
         threads = min(THREADS, len(chunks))
         shares = at_once([partial(self._share, chunks[first::threads]) for first in range(threads)], execution)
