@@ -67,7 +67,8 @@ def measure(
     """Each engine runs all the texts in a row, so that neither is timed with caches that the other has just emptied.
 
     A later text that differs from all before it in more than literals is a new query, and first runs once untimed.
-    `warms` does, after the first run, what the background of mode `auto` would get to in time.
+    `warms` does, after the first run, what the background of mode `auto` would get to in time. The engines then take
+    turns instead, in either order: where both use the database, the machine's drift would outweigh their difference.
     """
     shapes = [_LITERAL.sub("", text) for text in texts]
     new_queries = [texts[shapes.index(shape)] for shape in dict.fromkeys(shapes)][1:]
@@ -78,13 +79,18 @@ def measure(
         return timed(connection, text)
 
     with plain.connect() as oracle, accelerated.connect() as subject:
+        turns = [(connection, at) for connection in (oracle, subject) for at in range(len(texts))]
+        if warms:
+            turns.sort(key=lambda turn: (turn[1], (turn[0] is subject) ^ turn[1] % 2))
+        expected, actual = [], []
         try:
-            expected = [run(oracle, text) for text in texts]
-            actual = []
-            for text in texts:
-                if warms and len(actual) == 1:
+            for connection, at in turns:
+                if connection is oracle:
+                    expected.append(run(oracle, texts[at]))
+                    continue
+                if warms and at == 1:
                     strom_sqla.warm(accelerated, statements=texts)
-                actual.append((*run(subject, text), strom_sqla.last_report(subject)))
+                actual.append((*run(subject, texts[at]), strom_sqla.last_report(subject)))
         except sqlalchemy.exc.DBAPIError as error:
             return Measurement(number, [], str(error.orig))
         runs = [
