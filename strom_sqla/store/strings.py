@@ -24,6 +24,7 @@ COUNTED_ROWS = 2**21  # up to here, the distinct values of a column without a di
 MOST_NARROW_BYTES = 2**32 - 1  # that offsets of four bytes reach
 MOST_BYTES = 2**34 - 1  # that a kernel can refer to
 
+_CONVERTED_AT_ONCE = 2**13  # values, for which Python's lock is held
 _BYTES = pa.large_binary()
 _parts: WeakKeyDictionary[Dictionary, dict[Part, Array]] = WeakKeyDictionary()
 
@@ -37,8 +38,13 @@ def encode_strings(chunks: Chunks, collate: Collate | None, is_settled: bool) ->
         found = pa.chunked_array([share.chunk(0).dictionary.cast(_BYTES) for share in coded], _BYTES)
         values = pc.unique(found)
         if len(values) <= limit and values.nbytes <= MOST_NARROW_BYTES:
-            return _encode_codes(chunks, coded, found, (collate or sorted)(values.to_pylist()))
+            return _encode_codes(chunks, coded, found, _ordered(values, collate))
     return _encode_whole(chunks)
+
+
+def _ordered(values: pa.Array, collate: Collate | None) -> pa.Array:
+    """Arrow sorts without Python's lock, which the callers' threads need meanwhile."""
+    return pa.array(collate(values.to_pylist()), _BYTES) if collate else values.sort()
 
 
 def _most_values(rows: int, is_settled: bool) -> int:
@@ -105,17 +111,16 @@ def _code_shares(chunks: Chunks, limit: int) -> list[pa.ChunkedArray] | None:
     return None if any(len(share.chunk(0).dictionary) > limit for share in coded) else coded
 
 
-def _encode_codes(
-    chunks: Chunks, coded: list[pa.ChunkedArray], found: pa.ChunkedArray, ordered: list[bytes]
-) -> Encoded:
+def _encode_codes(chunks: Chunks, coded: list[pa.ChunkedArray], found: pa.ChunkedArray, ordered: pa.Array) -> Encoded:
     """`found` holds the dictionaries of `coded`, a chunk each."""
-    dictionary = Dictionary(tuple(ordered))
+    slices = (ordered.slice(start, _CONVERTED_AT_ONCE) for start in range(0, len(ordered), _CONVERTED_AT_ONCE))
+    dictionary = Dictionary(tuple(value for each in slices for value in each.to_pylist()))
+    _parts[dictionary] = parts_of(ordered)
     greatest = max(len(ordered) - 1, 0)
     codes = np.zeros(chunks.rows, f"<u{width_for(greatest)}")
-    value_set = pa.array(ordered, _BYTES)
 
     def translate(share: pa.ChunkedArray, values: pa.Array, start: int) -> None:
-        translation = np.append(pc.index_in(values, value_set=value_set).to_numpy(), 0).astype(codes.dtype)
+        translation = np.append(pc.index_in(values, value_set=ordered).to_numpy(), 0).astype(codes.dtype)
         for chunk in share.chunks:
             indices = chunk.indices.fill_null(len(values)) if chunk.null_count else chunk.indices
             place = codes[start : (start := start + len(chunk))]
