@@ -10,6 +10,7 @@ from sqlalchemy import text
 
 import strom_sqla
 from strom_sqla import cache_info, last_report
+from strom_sqla.codegen import tuning
 from strom_sqla.device import DeviceChoice, open_device
 from strom_sqla.options import read_options
 from strom_sqla.store import placement, strings
@@ -34,6 +35,8 @@ def device(monkeypatch):
     device.memory.trim()
     device.memory.peak = 0
     monkeypatch.setattr(device, "traits", replace(device.traits, compute_units=1))
+    # The hostile settings' constant hash would have a join of these tables try 40 billion pairs.
+    monkeypatch.setattr(tuning, "CURRENT", replace(tuning.CURRENT, hash_mask=tuning.Tuning().hash_mask))
     return device
 
 
