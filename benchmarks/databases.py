@@ -11,6 +11,7 @@ import duckdb
 import sqlalchemy
 
 from benchmarks import tpcgen
+from strom_sqla.backends.duckdb.quoting import literal
 
 Load = Callable[[sqlalchemy.Engine], None]
 
@@ -56,7 +57,8 @@ def parquet_files(workload: str, scale: float, kept_in: Path | None) -> Iterator
     with _kept(f"{workload}-{scale:g}-parquet", kept_in, generate) as (folder, scratch):
         with duckdb.connect(path := scratch / "views.duckdb") as connection:
             for file in folder.glob("*.parquet"):
-                connection.read_parquet(str(file)).create_view(file.stem)
+                # DuckDB 1.5 keeps no text for a view that is made from a relation.
+                connection.execute(f"CREATE VIEW {file.stem} AS SELECT * FROM read_parquet({literal(str(file))})")
         yield f"duckdb:///{path}"
 
 

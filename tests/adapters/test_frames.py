@@ -24,7 +24,7 @@ PLAIN = {
 OTHER = {
     "day": "DATE '1969-12-20' + CAST(i AS INTEGER)",
     "moment": "TIMESTAMP '1969-12-31 23:00:00.5' + i * INTERVAL '1 hour'",
-    "instant": "TIMESTAMPTZ '2020-01-01 00:00+02' + i * INTERVAL '1 hour'",
+    "instant": "TIMESTAMPTZ '2020-01-01 00:00:00+02' + i * INTERVAL '1 hour'",
     "span": "i * INTERVAL '90 minutes'",
 }
 

@@ -9,7 +9,7 @@ from tests.database import Failure, assert_declined, assert_same
     "sql",
     [
         "SELECT max(sparse * 3) FROM facts",
-        "SELECT count(*) FROM facts WHERE CAST(id * 20 AS SMALLINT) > 0",
+        "SELECT count(*) FROM facts WHERE CAST(id * 20 AS SMALLINT) > hot",
         "SELECT id, (SELECT id FROM offers o WHERE o.item = f.item) FROM facts f",
     ],
 )
