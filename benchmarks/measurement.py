@@ -79,9 +79,11 @@ def measure(
         return timed(connection, text)
 
     with plain.connect() as oracle, accelerated.connect() as subject:
-        turns = [(connection, at) for connection in (oracle, subject) for at in range(len(texts))]
+        both, places = (oracle, subject), range(len(texts))
         if warms:
-            turns.sort(key=lambda turn: (turn[1], (turn[0] is subject) ^ turn[1] % 2))
+            turns = [(connection, at) for at in places for connection in both[:: -1 if at % 2 else 1]]
+        else:
+            turns = [(connection, at) for connection in both for at in places]
         expected, actual = [], []
         try:
             for connection, at in turns:
