@@ -26,7 +26,7 @@ _GPU_FAN_INS = (32, 8, 4)
 _MOST_INSERTED = 128  # A CPU finds up to so many first rows of a block by insertion.
 _SHORT_RUN = 4096
 _PREFETCH_ROWS = 24
-_RADIX_COUNTS = 1024 * 256  # this and the fetches as in kernels/sort_radix.cl
+_RADIX_COUNTS = 1024 * 256  # this and the fetches as in kernels/sort_radix*.cl
 _FETCH_NOTHING, _FETCH_WORD, _FETCH_ENTRY = range(3)
 _RADIX_TILE = 32
 
@@ -150,9 +150,9 @@ def _launch_radix_passes(
     last_word = None
     for number, (word, shift) in enumerate(keys.digits):
         fetch = _FETCH_ENTRY if last_word is None else _FETCH_NOTHING if word == last_word else _FETCH_WORD
-        for moves in 0, 1:
-            words = [*sizes, number % 2, written.rows.item_bytes // 8, word, shift, fetch, moves]
-            program.launch("", ["sort_radix"], buffers, words, written.size, tile=_RADIX_TILE, needed_at=needed_at)
+        words = [*sizes, number % 2, written.rows.item_bytes // 8, word, shift, fetch]
+        for library in "sort_radix_count", "sort_radix_move":
+            program.launch("", [library], buffers, words, written.size, tile=_RADIX_TILE, needed_at=needed_at)
         last_word = word
 
 

@@ -22,22 +22,21 @@ INLINE bool keys_agree(const sorted_rows *sorted, uint a, uint b) {
     return true;
 }
 
-// How many of the `room` rows next to `row`, in `direction` 1 or -1, agree with it. Runs are mostly short, so the
-// step doubles outward before it halves.
-INLINE uint run_reach(const sorted_rows *sorted, uint row, int direction, uint room) {
-    uint reach = 0;
-    bool growing = true;
-    for (uint step = 1; step;) {
-        const bool agrees = step <= room - reach && keys_agree(sorted, row, row + direction * (reach + step));
-        if (agrees) reach += step;
-        growing &= agrees;
-        step = growing ? step * 2 : step / 2;
+// The nearest row that does not agree with `row`, on the way to `outside`: -1 or the count. Runs are mostly short, so the
+// step grows before it halves. It lands on multiples of itself, so that a GPU's neighbouring rows read the same entries.
+INLINE long first_outside(const sorted_rows *sorted, uint row, long outside) {
+    const bool goes_up = outside > row;
+    long inside = row;
+    for (long step = 1; abs(outside - inside) > 1; step = min(4 * step, 1L << 33)) {
+        const long next = goes_up ? (inside | (step - 1)) + 1 : (inside - 1) & -step;
+        const long probe = (goes_up ? next < outside : next > outside) ? next : (inside + outside) / 2;
+        if (keys_agree(sorted, row, probe)) inside = probe; else outside = probe;
     }
-    return reach;
+    return outside;
 }
 
-INLINE uint run_start(sorted_rows sorted, uint row) { return row - run_reach(&sorted, row, -1, row); }
-INLINE uint run_end(sorted_rows sorted, uint row) { return row + 1 + run_reach(&sorted, row, 1, sorted.count - row - 1); }
+INLINE uint run_start(sorted_rows sorted, uint row) { return first_outside(&sorted, row, -1) + 1; }
+INLINE uint run_end(sorted_rows sorted, uint row) { return first_outside(&sorted, row, sorted.count); }
 
 // Both ends, for a work-item that takes rows in turn. `last` keeps those of the run that it was in.
 INLINE uint2 run_around(sorted_rows sorted, uint row, uint2 *last) {

@@ -108,8 +108,7 @@ def ordered(
     node: Node = Project(relation.node, tuple(computed), tuple(computed.values()))
     keys = [replace(key, expression=columns[key.expression]) for key in keys]
     if distinct_on:
-        alike = [columns[value] for value in partition]
-        rows = SortedRows(binder, alike, [key for key in keys if key.expression not in alike])
+        rows = SortedRows(binder, [columns[value] for value in partition], keys)
         is_first = Comparison(Comparator.EQUAL, rows.call(Landmark.ROW), rows.call(Landmark.PARTITION_START))
         node = Filter(rows.node(node), (is_first,))
     fields = tuple(replace(field, value=columns.get(field.value, field.value)) for field in relation.fields)

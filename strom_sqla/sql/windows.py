@@ -77,7 +77,9 @@ class SortedRows:
 
     def node(self, source: Node) -> Node:
         calls = tuple(WindowCall(output, function) for function, output in self._outputs.items())
-        node = Window(source, self._partition, self.order, calls)
+        is_measured = any(isinstance(function, RangeBound) for function in self._outputs)
+        order = tuple(key for key in self.order if is_measured or key.expression not in self._partition)
+        node = Window(source, self._partition, order, calls)
         return self._second_pass.node(node) if self._second_pass else node
 
     def total(self, value: Expression) -> Expression:

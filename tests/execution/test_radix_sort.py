@@ -12,6 +12,7 @@ TABLE = """CREATE TABLE t AS SELECT
     CAST(i AS INTEGER) AS id, CAST(CASE WHEN i % 7 <> 0 THEN i * 31 % 1009 - 500 END AS INTEGER) AS k,
     CAST(i % 3 AS SMALLINT) AS few, CAST(i * 17 % 30011 - 9000 AS DOUBLE) / 7 AS x
 FROM generate_series(1, 20011) AS s(i)"""
+RADIX = {"sort_radix_count", "sort_radix_move"}
 QUERIES = {
     "nulls and directions": "SELECT id FROM t ORDER BY k DESC NULLS FIRST, few, id DESC",
     "two words": "SELECT id, rank() OVER (PARTITION BY few ORDER BY x DESC) FROM t",
@@ -36,11 +37,11 @@ def sorts_of(database, sql):
 @pytest.mark.parametrize("name", QUERIES)
 def test_many_rows_are_sorted_by_radix(table, name):
     assert len(assert_same(table, QUERIES[name])) >= 5000
-    assert sorts_of(table, QUERIES[name]) == {"sort_radix"}
+    assert sorts_of(table, QUERIES[name]) == RADIX
 
 
 def test_one_plan_merges_few_rows_and_takes_radix_once_they_grow(table):
-    for bound, expected in (40, "sort_gpu"), (20000, "sort_radix"):
+    for bound, expected in (40, {"sort_gpu"}), (20000, RADIX):
         sql = f"SELECT id FROM t WHERE id < {bound} ORDER BY x DESC"
         assert len(assert_same(table, sql)) == bound - 1
-        assert sorts_of(table, sql) == {expected}
+        assert sorts_of(table, sql) == expected

@@ -14,6 +14,7 @@ QUERIES = {
     "ties and NULLs last": ("rank() OVER (PARTITION BY kind ORDER BY price DESC NULLS LAST)", "place <= 3"),
     "NULLs first": ("dense_rank() OVER (PARTITION BY hot ORDER BY day + item NULLS FIRST)", "4 > place"),
     "a second key": ("row_number() OVER (PARTITION BY flag ORDER BY ratio NULLS LAST, id DESC)", "place = 2"),
+    "the partition's key first": ("rank() OVER (PARTITION BY hot ORDER BY hot, id DESC)", "place < 3"),
     "no partition": ("row_number() OVER (ORDER BY CAST(huge AS DECIMAL(38, 4)) DESC, id)", "place <= 5"),
 }
 
@@ -47,6 +48,12 @@ def test_a_higher_limit_than_the_plan_was_made_for(tables):
     window = "row_number() OVER (PARTITION BY hot ORDER BY id DESC)"
     shares = [sorted_share(tables, ranked(window, f"place <= {limit}")) for limit in (3, 1, 4)]
     assert shares[0] == shares[1] < 0.1 and shares[2] == 1
+
+
+def test_an_order_by_the_partitions_key_makes_all_its_rows_peers(tables):
+    over = "OVER (PARTITION BY item ORDER BY item"
+    assert assert_same(tables, f"SELECT id, rank() {over}), sum(id) {over}) FROM facts")
+    assert assert_same(tables, f"SELECT id, count(*) {over} RANGE BETWEEN 2 PRECEDING AND 1 PRECEDING) FROM facts")
 
 
 def test_a_call_that_reads_later_rows_gets_them_all(tables):
