@@ -79,7 +79,9 @@ RADIX_KERNEL {
             tile_positions[place] = own[round].y;
         }
         barrier(CLK_LOCAL_MEM_FENCE);
-        FOR_EACH_IN_GROUP(place, length) {
+        FOR_EACH_ROUND {  // PoCL 3 miscompiles a loop up to `length` here, where some work-items have no turn.
+            const uint place = round * lanes + item;
+            if (place >= own_end) continue;
             const uint digit = DIGIT_OF(tile_keys[place]);
             const ulong2 entry = (ulong2)(tile_keys[place], (ulong)tile_positions[place]);
             pass.target[places[digit] + (place - starts[digit])] = entry;

@@ -16,6 +16,7 @@ RADIX = {"sort_radix_count", "sort_radix_move"}
 QUERIES = {
     "nulls and directions": "SELECT id FROM t ORDER BY k DESC NULLS FIRST, few, id DESC",
     "two words": "SELECT id, rank() OVER (PARTITION BY few ORDER BY x DESC) FROM t",
+    "runs of each length": "SELECT id, count(*) OVER (PARTITION BY CAST(sqrt(2 * id) AS INTEGER)) FROM t",
     "a counted input": "SELECT id, x FROM t WHERE k > -400 ORDER BY x LIMIT 5000 OFFSET 3",
 }
 
@@ -38,6 +39,14 @@ def sorts_of(database, sql):
 def test_many_rows_are_sorted_by_radix(table, name):
     assert len(assert_same(table, QUERIES[name])) >= 5000
     assert sorts_of(table, QUERIES[name]) == RADIX
+
+
+@pytest.mark.parametrize("last_tile", [1, 64, 255, 257, 1535, 1536])
+def test_a_last_tile_of_any_length(table, last_tile):
+    rows, sql = 3 * 1536 + last_tile, f"SELECT id FROM t{last_tile} ORDER BY k, id"  # all in one work-group's stretch
+    table.run(f"CREATE TABLE t{last_tile} AS SELECT * FROM t WHERE id <= {rows}")
+    assert len(assert_same(table, sql)) == rows
+    assert sorts_of(table, sql) == RADIX
 
 
 def test_one_plan_merges_few_rows_and_takes_radix_once_they_grow(table):
