@@ -177,7 +177,9 @@ class DuckDBNames:
 
     def _view(self, view: _Entry) -> View:
         head = _VIEW_HEAD.match(view.definition or "")
-        if not head or _PYTHON_SCAN.search(head.string):
+        if not head:  # DuckDB 1.5 shows none for either.
+            raise Declined(f"{view.name} has no definition in SQL: it is a Python object, or a relation's view.")
+        if _PYTHON_SCAN.search(head.string):
             raise Declined(f"{view.name} is a Python object, whose changes cannot be detected.")
         body = self._qualify(head.string[head.end() :].rstrip().removesuffix(";"), view)
         columns = self._watched.raw.sql(f"SELECT * FROM {identifier(view.database, view.schema, view.name)}").columns
