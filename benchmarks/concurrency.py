@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from statistics import median
 from time import perf_counter
 
 import psutil
@@ -21,6 +22,7 @@ from strom_sqla.device import DeviceChoice, open_device
 from strom_sqla.router.verification import Answer, difference
 
 _WARMING_ROUNDS = 2
+_TURNS = 5
 _SAMPLES = 10
 _SHAPES = 20  # rare ones, of each kind. The statement cache takes some 70 kB for each, up to its limit.
 _READS = [
@@ -45,10 +47,10 @@ def _throughput(
             result = connection.exec_driver_sql(text, execution_options={"no_parameters": True})
             return Answer(list(result.keys()), result.fetchall()), strom_sqla.last_report(connection).route
 
-    def warm(count: int) -> None:
+    def warm() -> None:
         """Each connection resolves each statement's names once."""
         with ExitStack() as stack:
-            connections = [stack.enter_context(engine.connect()) for _ in range(count)]
+            connections = [stack.enter_context(engine.connect()) for _ in range(threads)]
             for connection, text in itertools.product(connections, texts * _WARMING_ROUNDS):
                 timed(connection, text)
 
@@ -58,19 +60,24 @@ def _throughput(
         found = answer != right and difference(text, right, answer, lambda sql: in_database(sql).rows)
         return route != "device" or bool(found)
 
-    expected, work, rates, failures = {text: in_database(text) for text in texts}, texts * rounds, [], 0
-    for count in 1, threads:
-        warm(count)
-        with ThreadPoolExecutor(count) as pool:
-            list(pool.map(ask, texts * _WARMING_ROUNDS))  # which opens the device's queues
-            gc.disable()  # It would keep walking the answers that wait to be checked.
-            started = perf_counter()
-            answers = list(pool.map(ask, work))
-            rates.append(len(work) / (perf_counter() - started))
-            gc.enable()
-        failures += sum(wrong(text, *answer) for text, answer in zip(work, answers, strict=True))
-    print(f"Queries a second: {rates[0]:,.1f} on 1 thread, {rates[1]:,.1f} on {threads}: {rates[1] / rates[0]:.2f}×.")
-    print(f"Wrong, or not on the device: {failures} of {2 * len(work):,}.")
+    def rate(pool: ThreadPoolExecutor) -> tuple[float, int]:
+        """Also counts the failures."""
+        gc.disable()  # It would keep walking the answers that wait to be checked.
+        started = perf_counter()
+        answers = list(pool.map(ask, work))
+        seconds = perf_counter() - started
+        gc.enable()
+        return len(work) / seconds, sum(wrong(text, *answer) for text, answer in zip(work, answers, strict=True))
+
+    expected, work = {text: in_database(text) for text in texts}, texts * rounds
+    warm()
+    with ThreadPoolExecutor(1) as one, ThreadPoolExecutor(threads) as many:
+        # They take turns, since the machine's speed drifts. The first turn opens queues, and makes the process grow.
+        turns = [(rate(one), rate(many)) for _ in range(1 + _TURNS)]
+    alone, together = (median(each for each, _ in its[1:]) for its in zip(*turns, strict=True))
+    failures = sum(count for turn in turns for _, count in turn)
+    print(f"Queries a second: {alone:,.1f} on 1 thread, {together:,.1f} on {threads}: {together / alone:.2f}×.")
+    print(f"Wrong, or not on the device: {failures} of {2 * len(turns) * len(work):,}.")
     return not failures
 
 
@@ -107,7 +114,7 @@ def main(arguments: list[str] | None = None) -> int:
     add("--scale", type=float, default=1.0, help="of TPC-H (default: 1)")
     add("--queries", type=int, nargs="*", default=tpch.NUMBERS, help="none skips this part (default: all)")
     add("--threads", type=int, default=16)
-    add("--rounds", type=int, default=20, help="of all the queries (default: 20)")
+    add("--rounds", type=int, default=8, help="of all the queries, in each turn (default: 8)")
     add("--statements", type=int, default=100_000, help="in the long run; 0 skips it (default: 100000)")
     add("--data", type=Path, metavar="FOLDER", help="keep the DuckDB file there, and use it again")
     options, is_right = parser.parse_args(arguments), True

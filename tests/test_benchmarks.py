@@ -73,8 +73,8 @@ def test_whole_results_are_compared_in_arrow(capsys):
 
 
 def test_threads_and_the_long_run(capsys):
-    assert concurrency.main(["--scale=0.01", "--queries", "1", "6", "--rounds=8", "--statements=50"]) == 0
-    assert "Wrong, or not on the device: 0 of 32." in capsys.readouterr().out
+    assert concurrency.main(["--scale=0.01", "--queries", "1", "6", "--rounds=2", "--statements=50"]) == 0
+    assert "Wrong, or not on the device: 0 of 48." in capsys.readouterr().out
 
 
 def test_results_go_into_the_table_and_the_chart(tmp_path):
