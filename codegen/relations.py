@@ -139,9 +139,11 @@ def row_buffer(size: Size, words: int, zeroed: bool = False) -> WorkBuffer:
 
 
 def store_row(kernel: Kernel, buffer: WorkBuffer, index: str, words: Sequence[str]) -> None:
-    rows = kernel.writes(buffer, "ulong", "output")
-    for number, word in enumerate(words):
-        kernel.code.add(f"{rows}[(ulong){index} * {buffer.item_bytes // 8} + {number}] = {word};")
+    start = f"{kernel.writes(buffer, 'ulong', 'output')} + (ulong){index} * {buffer.item_bytes // 8}"
+    if kernel.program.on_gpu and buffer.item_bytes % 16 == len(words) % 2 == 0:  # Only we know that they are aligned.
+        start = f"(global ulong2 *)({start})"
+        words = [f"(ulong2)((ulong)({a}), (ulong)({b}))" for a, b in zip(words[::2], words[1::2], strict=True)]
+    kernel.code.add(*(f"({start})[{number}] = {word};" for number, word in enumerate(words)))
 
 
 def renamed(relation: Relation, old: Sequence[Column], new: Sequence[Column]) -> Relation:
