@@ -229,9 +229,9 @@ class Router:
         with session.statement():
             arrow_type = None if request.verify else request.arrow_type
             run = partial(self.run, session, report=report, arrow_type=arrow_type)
-            staged = rows = None
-            with turn(), suppress(Mistaken):
-                if staged := self._stage_ahead(session, statement, shape, request, report):
+            rows = None
+            if staged := self._stage_ahead(session, statement, shape, request, report):
+                with turn(), suppress(Mistaken):
                     rows = run(staged)
             if not (staged and rows):  # past the handler, whose traceback would keep the old columns through a reload
                 del staged

@@ -8,7 +8,7 @@ import pytest
 from strom_sqla import last_report
 from strom_sqla.backends.duckdb.freshness import VERSION, Observer
 from strom_sqla.execution import prepared
-from strom_sqla.router import ahead
+from strom_sqla.router import ahead, routing
 
 TOTAL = "SELECT sum(n) FROM t WHERE n > 0"
 
@@ -82,6 +82,13 @@ def test_a_change_that_only_the_check_finds_drops_their_result(
     monkeypatch.setattr(Observer, "seems_to_have", lambda *_: guesses.append(1) or True)
     (connection.exec_driver_sql if is_own else duckdb_database.run)(change)
     assert total(connection) == (145, False) and guesses
+
+
+def test_only_a_statement_that_runs_ahead_takes_a_turn(connection, monkeypatch):
+    taken = []
+    monkeypatch.setattr(routing, "turn", lambda: taken.append(1) or ahead.turn())
+    assert total(connection, "SELECT max(n) FROM t") == (9, False) and not taken
+    assert total(connection) == (45, True) and taken
 
 
 def test_brief_statements_take_turns_but_do_not_wait_for_ever(monkeypatch):
