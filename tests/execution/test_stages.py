@@ -76,5 +76,15 @@ def test_stages_match_the_database(cramped, name):
     assert report.parts[0].pieces > stages, report
 
 
+@pytest.mark.parametrize(("condition", "stages"), [("true", 1), ("f.note LIKE '%77%'", 2)])
+def test_a_build_side_is_stored_only_if_that_shrinks_it(cramped, monkeypatch, condition, stages):
+    hostile.in_pieces(monkeypatch, 600_000)
+    build = "SELECT f.id, f.note, i.kind FROM facts f LEFT JOIN items i USING (item)"
+    sql = f"SELECT l.*, b.* FROM lines l LEFT JOIN ({build} WHERE {condition}) b ON b.id = l.other"
+    assert assert_same(cramped, sql)
+    report = last_report(cramped.engine)
+    assert sum(operator.name.startswith("stage") for operator in report.operators) == stages < report.parts[0].pieces
+
+
 def test_a_fault_in_a_late_piece_gives_the_databases_error(cramped):
     assert isinstance(assert_same(cramped, "SELECT max(CAST(fact * 11 AS SMALLINT)) FROM lines"), Failure)

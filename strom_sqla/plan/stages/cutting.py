@@ -36,6 +36,8 @@ _RECOMPUTED = 1 / 8  # a build side that each piece computes again
 _ALL_BUILD_SIDES = 0.6
 _PARTIAL_GROUPS = 1 / 4
 
+_LEAST_SHRINKING = 2  # for which a larger build side is stored, since that takes it through host memory
+
 
 def stages(plan: Node, facts: Facts, limits: Limits) -> Stages[None]:
     """Is sent the profile of each stage's table. The last stage has no table."""
@@ -115,11 +117,13 @@ class _Cutter:
                 return aligned
             most = min(room * _ALL_BUILD_SIDES, self._limits.most_copied)
             keys = [key for key in join_keys(node) if can_hash(key.left)]
-            is_bare = isinstance(right.plan, Scan) and not right.must_divide
-            if not is_bare and not (keys and self._sizes.copied(right.plan, read & set(right.plan.outputs)) > most):
-                right = yield from self._stored(right, read)
+            copied = self._sizes.copied(right.plan, read & set(right.plan.outputs))
+            hardly_shrinks = right.repeats and cost <= min(most, copied * _LEAST_SHRINKING)
+            stays = not right.must_divide and (isinstance(right.plan, Scan) or hardly_shrinks)
+            if not stays and not (keys and copied > most):
+                right, stays = (yield from self._stored(right, read)), True
             cost = right.nbytes + self._sizes.join_table(right.plan)
-            if keys and (cost > most or right.must_divide or not isinstance(right.plan, Scan)):
+            if keys and (cost > most or right.must_divide or not stays):
                 left = yield from self._hashed(left, read, [key.left for key in keys])
                 right = yield from self._hashed(right, read, [key.right for key in keys])
                 return self._together(node, left, right)
