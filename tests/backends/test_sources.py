@@ -9,6 +9,7 @@ import sqlalchemy
 from sqlalchemy.exc import DBAPIError
 
 import strom_sqla
+from strom_sqla.backends.duckdb.freshness import VERSION
 from strom_sqla.backends.duckdb.session import DuckDBSession
 from tests.database import Failure, assert_declined, assert_same
 
@@ -65,6 +66,16 @@ def test_a_registered_frame_is_declined(duckdb_database):
     with duckdb_database.engine.connect() as connection:
         connection.connection.register("frame", pandas.DataFrame({"a": [1]}))
         assert_declined(connection, TOTAL.format("frame"), "Python object")
+
+
+def test_a_view_of_a_relation_is_read_where_duckdb_shows_its_definition(duckdb_database):
+    duckdb_database.run("CREATE TABLE t AS SELECT range AS a FROM range(4)")
+    with duckdb_database.engine.begin() as connection:
+        connection.connection.table("t").create_view("v")
+    if VERSION >= (2, 0):
+        assert assert_same(duckdb_database, TOTAL.format("v"))
+    else:
+        assert_declined(duckdb_database, TOTAL.format("v"), "a relation's view")
 
 
 def test_a_setting_that_another_connection_changes_takes_effect(duckdb_database):
