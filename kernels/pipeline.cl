@@ -159,11 +159,19 @@ INLINE ulong key_claim(volatile global ulong *word, ulong key, bool *claimed) {
     return seen == 0 ? key : seen;
 }
 
-// Whether a line of the work-group's cache of groups belongs to this slot. The first slot to ask for it keeps it.
-INLINE bool line_claim(volatile local uint *tag, uint slot) {
-    uint seen = PEEK(tag);
-    if (seen == 0) seen = atomic_cmpxchg(tag, 0, slot + 1);
-    return seen == 0 || seen == slot + 1;
+#define NO_LINE UINT_MAX
+#define LINE_TRIES 3
+
+// Returns a slot's line in the work-group's cache of groups. The first slot to ask for a line keeps it.
+INLINE uint line_claim(volatile local uint *tags, uint lines, uint slot, uint copy) {
+    uint line = (ulong)((slot + copy * 0x61C88647U) * 0x9E3779B1U) * lines >> 32;
+#pragma unroll 1
+    for (uint tries = 0; tries < LINE_TRIES; tries++, line = (line + 1) & (lines - 1)) {
+        uint seen = PEEK(tags + line);
+        if (seen == 0) seen = atomic_cmpxchg(tags + line, 0, slot + 1);
+        if (seen == 0 || seen == slot + 1) return line;
+    }
+    return NO_LINE;
 }
 
 // `list` is a length followed by that many ascending values.

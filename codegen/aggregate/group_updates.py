@@ -1,12 +1,13 @@
 """Adds a row's terms to its group, as near to the work-item as the number of groups allows.
 
 Without keys the words are registers. A few groups have a line each in local memory, in several copies on a GPU so
-that neighbouring work-items do not collide. More groups compete for such lines, and the rest go to global memory.
+that neighbouring work-items do not collide. More groups compete for such lines, which those with the most rows
+mostly win, and the rest go to global memory.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from strom_sqla.codegen.aggregate.accumulators import Merge, Term
 from strom_sqla.codegen.aggregate.group_tables import DirectTable, HashTable
@@ -19,9 +20,12 @@ _CPU_LOCAL_BYTES = 256 * 1024
 _RESERVED_LOCAL_BYTES = 1024
 _MOST_COPIES = 32
 _TAG_BYTES = 4
+_LEAST_CACHE_LINES, _MOST_CACHED_COPIES, _HOT_COPIES = 512, 8, 4
 _ROWS_PER_RUN = 1.5
 _ROWS_PER_LINE = 4
 _ROWS_PER_CACHED_GROUP = 64  # below this, a line is seldom used twice by one work-group
+
+_Update = Callable[[str, Sequence[str]], None]  # takes a slot, and the terms for its words
 
 
 def update_groups(
@@ -48,24 +52,23 @@ def update_groups(
         is_small = fits and rows >= lines * program.most_work_items * _ROWS_PER_LINE
     room = power_of_two(room + 1) // 2
     copies_for = (lambda lines: max(min(room // lines, _MOST_COPIES), 1)) if program.on_gpu else lambda lines: 1
+    codes = [code for _, _, code in merged]
     if isinstance(table, DirectTable) and table.slot == "0" and room:
         updates.in_registers(copies_for(1))
     elif is_small:
         updates.declare(lines, copies_for(lines), tagged=False)
-        updates.in_line(table.slot, [code for _, _, code in merged])
+        updates.in_line(table.slot, codes)
     elif room and groups <= 4 * room and rows >= groups * _ROWS_PER_CACHED_GROUP:
-        lines = min(room, max(power_of_two(groups * 8), 64))
-        updates.declare(lines, copies_for(lines), tagged=True)
-        line = kernel.let("uint", f"{table.slot} * 0x9E3779B1U >> 12 & {lines - 1}", "line")
-        kernel.code.add(f"if (line_claim(tags + {line}, {table.slot})) {{")
-        updates.in_line(line, [code for _, _, code in merged])
-        kernel.code.add("} else {")
-        updates.in_table(table.slot, [code for _, _, code in merged])
-        kernel.code.add("}")
-    elif rows >= groups * _ROWS_PER_RUN:
-        updates.in_runs(table.slot)
+        lines = min(room, max(power_of_two(groups * 8), _LEAST_CACHE_LINES))
+        updates.cached(lines, min(power_of_two(lines / (4 * groups + 1)), _MOST_CACHED_COPIES))(table.slot, codes)
     else:
-        updates.in_table(table.slot, [code for _, _, code in merged])
+        # The estimate may be far too high, and even among many groups a few may have most of the rows.
+        is_contended = room and rows >= program.tuning.least_contended_rows
+        update = updates.cached(min(room, _LEAST_CACHE_LINES), _HOT_COPIES) if is_contended else updates.in_table
+        if rows >= groups * _ROWS_PER_RUN:
+            updates.in_runs(table.slot, update)
+        else:
+            update(table.slot, codes)
 
 
 class _Updates:
@@ -90,6 +93,21 @@ class _Updates:
             else:
                 kernel.code.add(f"{word} = merged({merge.value}, {word}, {code});")
 
+    def cached(self, lines: int, copies: int) -> _Update:
+        """A group can win a line for each copy."""
+        kernel = self._kernel
+        self.declare(lines, 1, tagged=True)
+        copy = f"get_local_id(0) % {copies}" if kernel.program.on_gpu else "0"
+
+        def update(slot: str, codes: Sequence[str]) -> None:
+            line = kernel.let("uint", f"line_claim(tags, {lines}, {slot}, {copy})", "line")
+            with kernel.code.block(f"if ({line} != NO_LINE)"):
+                self.in_line(line, codes)
+            with kernel.code.block("else"):
+                self.in_table(slot, codes)
+
+        return update
+
     def _add_to_totals(self) -> list[str]:
         kernel = self._kernel
         totals = [kernel.name("total") for _ in self._merged]
@@ -98,17 +116,17 @@ class _Updates:
             kernel.code.add(f"{total} = merged({merge.value}, {total}, {code});")
         return totals
 
-    def in_runs(self, slot: str) -> None:
+    def in_runs(self, slot: str, update: _Update) -> None:
         """Keys often come in order, so the rows of one group that follow each other are merged in registers first."""
         kernel = self._kernel
         kernel.setup.add("uint run_slot = 0;")
         change = kernel.code.place()
         totals = self._add_to_totals()
         with kernel.writing(change), change.block(f"if ({slot} != run_slot)"):
-            self.in_table("run_slot", totals)
+            update("run_slot", totals)
             change.add(f"run_slot = {slot};", *(f"{total} = 0;" for total in totals))
         with kernel.writing(kernel.finish):
-            self.in_table("run_slot", totals)
+            update("run_slot", totals)
 
     def in_registers(self, copies: int) -> None:
         kernel, totals = self._kernel, self._add_to_totals()
