@@ -17,6 +17,7 @@ HOSTILE = tuning.Tuning(
     rows_per_lookup_entry=0,
     least_lookup_rows=0,
     least_sifted_rows=0,
+    least_contended_rows=0,
     sorted_block=8,
     least_radix_rows=64,
 )
@@ -29,11 +30,16 @@ def apply(patch):
     patch.setattr(loaders, "PIECE_PAGES", 3)
     patch.setattr(deltas, "LEAST_ROWS", 0)
     thin_all_rankings(patch)
+    flip_all_left_joins(patch)
 
 
 def thin_all_rankings(patch):
-    for name in "LEAST_ROWS", "LEAST_SHRINKING":
-        patch.setattr(import_module("strom_sqla.plan.passes.optimizations.thin_ranked"), name, 0)
+    for name, value in ("LEAST_ROWS", 0), ("LEAST_SHRINKING", 0), ("SORT_BUCKETS", 16):
+        patch.setattr(import_module("strom_sqla.plan.passes.optimizations.thin_ranked"), name, value)
+
+
+def flip_all_left_joins(patch):
+    patch.setattr(import_module("strom_sqla.plan.passes.optimizations.flip_left_joins"), "LEAST_RIGHT_ROWS", 0)
 
 
 def in_pieces(patch, room):

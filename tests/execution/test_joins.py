@@ -2,7 +2,9 @@
 
 import pytest
 
+import strom_sqla
 from tests.database import assert_same
+from tests.hostile import flip_all_left_joins
 
 QUERIES = {
     "key is the position": "SELECT i.shelf, sum(f.price * i.weight) FROM facts f JOIN items i USING (item) GROUP BY 1",
@@ -37,3 +39,11 @@ QUERIES = {
 @pytest.mark.parametrize("name", QUERIES)
 def test_joins_match_the_database(tables, name):
     assert_same(tables, QUERIES[name])
+
+
+def test_a_small_left_side_keeps_its_unmatched_and_its_equal_rows_when_the_right_one_streams(tables, monkeypatch):
+    flip_all_left_joins(monkeypatch)
+    sql = """SELECT o.item, f.id, f.note FROM (SELECT item FROM offers) o
+        LEFT JOIN facts f ON f.item = o.item AND f.id < 9 * o.item AND o.item <> 6"""
+    assert {row[1] is None for row in assert_same(tables, sql)} == {True, False}
+    assert any("anti" in each.name for each in strom_sqla.last_report(tables.engine).operators)

@@ -28,15 +28,22 @@ def ranked(window, condition):
     return f"SELECT id, place FROM (SELECT id, {window} AS place FROM facts) AS ranked WHERE {condition}"
 
 
-def sorted_share(tables, sql):
+def sorted_share(tables, sql, operator="window"):
     assert assert_same(tables, sql)
-    (window,) = (each for each in strom_sqla.last_report(tables.engine).operators if each.name == "window")
-    return window.rows_in / 3001
+    (sort,) = (each for each in strom_sqla.last_report(tables.engine).operators if each.name == operator)
+    return sort.rows_in / 3001
 
 
 @pytest.mark.parametrize("name", QUERIES)
 def test_few_rows_are_sorted(tables, name):
     assert sorted_share(tables, ranked(*QUERIES[name])) < 0.2
+
+
+@pytest.mark.parametrize("order", ["price DESC NULLS LAST, id", "ratio NULLS FIRST, note, id DESC"])
+def test_few_rows_are_sorted_for_a_limit_within_the_buckets(tables, order):
+    sql = f"SELECT id, kind FROM facts WHERE id > 5 ORDER BY {order} LIMIT {{}}"
+    assert sorted_share(tables, sql.format("3 OFFSET 13"), "sort") < 0.2
+    assert sorted_share(tables, sql.format("3 OFFSET 14"), "sort") > 0.99
 
 
 def test_distinct_on_keeps_partitions_of_only_nulls_and_of_nan(tables):

@@ -51,6 +51,16 @@ SHOP = Schema(
             id="outer to inner",
         ),
         pytest.param(
+            "SELECT zone, age FROM land l LEFT JOIN buyer ON land = l.id",
+            "unionall(shared(buyer inner(shared(window(land)))), shared anti(shared))",
+            id="a large right side streams",
+        ),
+        pytest.param(
+            "SELECT zone, count(day) FROM land l LEFT JOIN sale s ON s.id / 1000000 = l.id GROUP BY zone",
+            "aggregate(land left(aggregate(sale)))",
+            id="grouped early by an expression",
+        ),
+        pytest.param(
             "SELECT day FROM sale LEFT JOIN buyer b ON b.id = buyer WHERE b.id IS NULL",
             "sale anti(buyer)",
             id="outer to anti",

@@ -9,6 +9,7 @@ from strom_sqla.plan.passes.optimizations.aggregate_early import aggregate_early
 from strom_sqla.plan.passes.optimizations.check_float_sums import check_float_sums
 from strom_sqla.plan.passes.optimizations.drop_group_keys import drop_group_keys
 from strom_sqla.plan.passes.optimizations.drop_null_checks import drop_null_checks
+from strom_sqla.plan.passes.optimizations.flip_left_joins import flip_left_joins
 from strom_sqla.plan.passes.optimizations.order_conditions import order_conditions
 from strom_sqla.plan.passes.optimizations.order_joins import order_joins
 from strom_sqla.plan.passes.optimizations.reduce_builds import reduce_builds
@@ -69,6 +70,7 @@ OPTIMIZATIONS: tuple[InformedPass, ...] = (
     relax_single_joins,
     *map(_uninformed, (simplify, prune_columns, inline_shared, tighten_outer_joins, push_filters)),
     aggregate_early,
+    flip_left_joins,
     order_joins,
     reduce_builds,
     drop_group_keys,

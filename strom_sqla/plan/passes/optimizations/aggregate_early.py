@@ -6,7 +6,7 @@ Aggregate count(r.x) by l.a    ->    Aggregate sum(n) by l.a
     r                                    Aggregate n := count(r.x) by r.k (r)
 """
 
-from strom_sqla.plan.analysis.conditions import can_fail, nulled_by, reads, split_keys
+from strom_sqla.plan.analysis.conditions import can_fail, nulled_by, reads, split_keys, underlying_column
 from strom_sqla.plan.analysis.facts import Facts
 from strom_sqla.plan.building import column_for, in_two_steps, projected
 from strom_sqla.plan.expressions import Comparison
@@ -33,7 +33,10 @@ def _aggregate_early(node: Aggregate, facts: Facts) -> Node:
         if not (call.arguments and reads(value := call.arguments[0]) <= right and nulled_by(value)) or can_fail(value):
             return node
     values = tuple(key.right for key in keys)
-    if facts.rows(join.right) < _LEAST_SHRINKING * facts.groups(join.right, values):
+    groups = facts.groups(join.right, values)
+    if not all(map(underlying_column, values)):  # A guess, which the left side's keys bound if they are alike.
+        groups = min(groups, facts.rows(join.left))
+    if facts.rows(join.right) < _LEAST_SHRINKING * groups:
         return node
 
     parts, merges, counts = steps
