@@ -103,6 +103,11 @@ class Outline:
             sql = sql[:at] + text + sql[at:]
         return sql
 
+    def unlimited(self, extra_columns: Sequence[str]) -> str:
+        """As `variant`, with all rows, and fit to be a subquery."""
+        sql = self.variant(extra_columns, 2**60)
+        return sql[: next(token.end for token in reversed(tokenize(sql)) if token.word != ";")]
+
     def _clause(self, opening: tuple[str, ...], closers: tuple[str, ...]) -> list[Token]:
         words = [term.word for term in self._terms]
         start = next((i + len(opening) for i in range(len(words)) if tuple(words[i : i + len(opening)]) == opening), 0)

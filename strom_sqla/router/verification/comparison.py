@@ -13,6 +13,7 @@ Ask: TypeAlias = Callable[[str], Sequence[Row]]
 _AGGREGATE_TOLERANCE = 1e-9
 _TRANSCENDENTAL_TOLERANCE = 4 * 2.0**-52  # four units in the last place
 _FIRST_MARGIN = 256  # rows past a LIMIT in which to look for ties, before looking further
+_LARGEST_MARGIN = 10_000  # of those that are all fetched, where a filter can spare that
 
 
 class Answer(NamedTuple):
@@ -98,12 +99,28 @@ class _Comparison:
     def _unmatched_beyond_limit(self, actual: Sequence[Row], example: Row, keys: Sequence[int]) -> Row | None:
         margin = _FIRST_MARGIN
         while True:
+            if margin > _LARGEST_MARGIN and (alike := self._with_integers_of(actual)):
+                return self._unmatched(actual, self._tied(self._ask(alike), example, keys))
             rows = self._ask(self._outline.variant(self._extra_columns, margin))
-            tied = [row for row in rows if all(self._agree(example, row, key) for key in keys)]
+            tied = self._tied(rows, example, keys)
             stray = self._unmatched(actual, tied)
             if stray is None or len(rows) < margin or (tied and tied[-1] is not rows[-1]):
                 return stray
             margin *= 32
+
+    def _tied(self, rows: Sequence[Row], example: Row, keys: Sequence[int]) -> list[Row]:
+        return [row for row in rows if all(self._agree(example, row, key) for key in keys)]
+
+    def _with_integers_of(self, actual: Sequence[Row]) -> str | None:
+        """A query for those rows, of any number beyond the limit, that could be one of these by their integers."""
+        columns = {at: values for at, values in enumerate(zip(*actual, strict=True)) if set(map(type, values)) == {int}}
+        conditions = " AND ".join(f"c{at} IN ({', '.join(map(str, set(values)))})" for at, values in columns.items())
+        names = ", ".join(f"c{at}" for at in range(self._width))
+        return (
+            f"SELECT * FROM ({self._outline.unlimited(self._extra_columns)}) AS v({names}) WHERE {conditions}"
+            if columns
+            else None
+        )
 
     def _unmatched(self, actual: Sequence[Row], candidates: Sequence[Row]) -> Row | None:
         """Pairs each actual row with a candidate of its own, and returns the first that finds none."""
