@@ -74,8 +74,11 @@ class Automatic:
                 return self._routed(outcome, expected - seconds)
             reasons = outcome.reasons
             if isinstance(outcome, Unprepared):
+                if outcome.tables:  # Another search path gives the same text other tables.
+                    self.workload.planned(seen, outcome.tables)
                 has_changed = self.workload.record_versions(outcome.tokens, request.options.max_staleness)
-                reasons = (history.CHANGING, *reasons[1:]) if has_changed or outcome.tokens else reasons
+                if any(self.workload.evidence(table).has_changed for table in outcome.tokens):
+                    reasons = (history.CHANGING, *reasons[1:])
                 step = Step.PREPARE if seen.is_due and not has_changed else Step.DATABASE
             seen.missed(perf_counter() - started, reasons)
         if step is Step.PREPARE or (seen in self.background.jobs and expected >= history.QUICK_SECONDS):

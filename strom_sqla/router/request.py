@@ -1,6 +1,6 @@
 """What passes between an adapter and the router."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from enum import IntEnum
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -99,13 +99,15 @@ class Request(NamedTuple):
 
 
 class Unprepared(Declined):
-    """A request that does not wait lacks its plan, its kernels, or the columns of tables with these version tokens."""
+    """A request that does not wait lacks its plan, its kernels, or columns of these tables with these tokens."""
 
     cause = Cause.NOT_READY
 
-    def __init__(self, *reasons: str, tokens: Mapping[Table, Hashable] | None = None) -> None:
+    def __init__(
+        self, *reasons: str, tables: Collection[Table] = (), tokens: Mapping[Table, Hashable] | None = None
+    ) -> None:
         super().__init__(*reasons)
-        self.tokens = tokens or {}
+        self.tables, self.tokens = tables, tokens or {}
 
 
 class Replanned(Unprepared):

@@ -87,9 +87,11 @@ def test_tenants_that_are_chosen_by_search_path_all_settle(database, times, monk
         def serve(tenant):
             connection.exec_driver_sql(f"SET search_path = {tenant}")
             connection.commit()
-            return step(connection, "SELECT k, sum(i) FROM t GROUP BY k").route
+            report = step(connection, "SELECT k, sum(i) FROM t GROUP BY k")
+            assert history.CHANGING not in report.reasons
+            return report.route
 
-        rounds = [[serve(tenant) for tenant in tenants] for _ in range(6)]
+        rounds = [[serve(tenant) for tenant in tenants] for _ in range(5)]
     assert rounds[-2:] == [["device"] * 4] * 2
     assert len(binds) == 4
 

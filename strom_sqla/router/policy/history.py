@@ -72,7 +72,8 @@ class History:
 
     @property
     def is_due(self) -> bool:
-        return self.spent >= self._due and all(table.spent >= price for table, price in self._prices.items())
+        prices = self._prices
+        return self.spent >= self._due and all(table.spent >= prices.get(table, 0) for table in self.tables or ())
 
     def database_seconds(self, literals: Sequence[Hashable]) -> float | None:
         return self.timings.expected(literals) or self._estimate

@@ -13,6 +13,7 @@ _RESCAN_FACTOR = 50  # The time of a scan is forgotten once statements have spen
 @dataclass(eq=False, slots=True)
 class TableEvidence:
     spent: float = 0.0  # seconds in the database, since the table last changed or columns of it were loaded
+    has_changed: bool = False  # since columns of it were loaded
     _token: Hashable = None
     _load_seconds: float = 0.0  # of the last load
     _unrepaid: float = 0.0
@@ -45,10 +46,11 @@ class TableEvidence:
         doubled = min(2 * max(self._patience, 1), _MOST_PATIENCE)
         self._patience = doubled if self._unrepaid > 0 else max(self._patience, 1)
         self.spent = self._unrepaid = 0.0
+        self.has_changed = True
 
     def loaded(self, seconds: float) -> None:
         self._load_seconds, self._unrepaid = seconds, max(self._unrepaid, 0) + seconds
-        self.spent = max(self.spent - seconds, 0.0)
+        self.spent, self.has_changed = max(self.spent - seconds, 0.0), False
 
     def saved(self, seconds: float) -> None:
         self._unrepaid -= seconds

@@ -45,7 +45,7 @@ def load(
     if (found := store.tables.follow(snapshot, device.storage, prepared.columns, budget)) is None:
         fragile = {} if budget and budget.can_follow(snapshot, prepared.columns) else snapshot.fragile_tokens
         reason = "Its columns are not loaded, and mode auto does not wait for them."
-        raise Unprepared(reason, *snapshot.caveats, tokens=fragile)
+        raise Unprepared(reason, *snapshot.caveats, tables=prepared.columns, tokens=fragile)
     return found
 
 
