@@ -1,6 +1,9 @@
 """Statements as a product's dashboards send them to PostgreSQL (`saas`), and a notebook to DuckDB (`notebook`)."""
 
+import os
 import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 
@@ -10,6 +13,7 @@ import sqlalchemy
 
 SETS = {"postgresql": "saas", "duckdb": "notebook"}
 
+_PART_ROWS, _MOST_CONNECTIONS = 500_000, 14  # for scripts that make the rows from {first} to {last}
 _SETTLING_SECONDS = 2  # Columns of a file that is younger are not kept.
 
 
@@ -26,9 +30,16 @@ def queries(database: str, *parts: str) -> dict[str, str]:
 
 def load(engine: sqlalchemy.Engine, rows: int) -> None:
     folder = Path(engine.url.database or "").parent
-    script = _text(f"{SETS[engine.dialect.name]}_data").format(rows=rows, users=max(rows // 30, 10), folder=folder)
-    with engine.begin() as connection:
-        connection.exec_driver_sql(script, execution_options={"no_parameters": True})
+    parts = [{"first": start + 1, "last": min(start + _PART_ROWS, rows)} for start in range(0, rows, _PART_ROWS)]
+
+    def run(script: str, part: dict[str, int]) -> None:
+        text = script.format(rows=rows, users=max(rows // 30, 10), folder=folder, **part)
+        with engine.begin() as connection:
+            connection.exec_driver_sql(text, execution_options={"no_parameters": True})
+
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_CONNECTIONS)) as threads:
+        for script in _text(f"{SETS[engine.dialect.name]}_data").split("\n\n"):
+            list(threads.map(partial(run, script), parts if "{first}" in script else [{}]))
     time.sleep(_SETTLING_SECONDS * (engine.dialect.name == "duckdb"))
 
 

@@ -11,6 +11,7 @@ from strom_sqla.plan.statistics import LONGEST_TEXT, Part
 from strom_sqla.plan.types import FIRST_DAY, LAST_DAY
 from strom_sqla.store.memory.placement import on_host
 from tests.backends.reading import load
+from tests.database import assert_same
 
 UUIDS = ["00000000-0000-0000-0000-000000000001", "f47ac10b-58cc-4372-a567-0e02b2c3d479"]
 
@@ -136,3 +137,13 @@ def test_a_dictionary_is_in_the_order_of_the_collation(connect_postgres):
     client.run("""CREATE TABLE t (a text COLLATE "en-x-icu"); INSERT INTO t VALUES ('b'), ('É'), ('A'), ('''\\"%s')""")
     dictionary = load(client.session).version.profile.columns[0].layout.dictionary
     assert [value.decode() for value in dictionary.values] == [a for (a,) in client.run("SELECT a FROM t ORDER BY a")]
+
+
+def test_numbers_at_the_edges_of_narrower_types_are_fetched_unchanged(duckdb_database, monkeypatch):
+    monkeypatch.setattr("strom_sqla.backends.duckdb.snapshot.NARROWED_ROWS", 0)
+    edges = [sign * 2**bits + step for bits in (7, 15, 31) for sign in (1, -1) for step in (-1, 0)]
+    values = [f"{edge}::BIGINT" for edge in edges] + [f"({edge} * 0.01)::DECIMAL(14, 2)" for edge in edges]
+    values += ["NULL::BIGINT", "200::UBIGINT", f"{2**64 - 1}::UBIGINT"]
+    columns = ", ".join(f"if(i = 1, {value}, NULL) AS c{at}" for at, value in enumerate(values))
+    duckdb_database.run(f"CREATE TABLE t AS SELECT {columns} FROM range(2) AS r(i)")
+    assert len(assert_same(duckdb_database, "SELECT * FROM t")) == 2

@@ -75,3 +75,10 @@ def test_a_pipe_is_read_once(duckdb_database):
     os.close(sink)
     with duckdb_database.engine.connect() as connection, open(source):
         assert connection.exec_driver_sql(f"SELECT sum(a) FROM read_csv('/dev/fd/{source}')").scalar() == 3
+
+
+def test_a_file_that_is_rewritten_with_other_types(duckdb_database, tmp_path):
+    with duckdb_database.engine.connect() as connection:
+        for columns in "1 AS a", "'x' AS b, 2.5 AS a":
+            write(tmp_path / "a.parquet", f"SELECT {columns}")
+            assert_same(connection, f"SELECT sum(a) FROM '{tmp_path}/a.parquet'")

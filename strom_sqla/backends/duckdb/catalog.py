@@ -20,6 +20,7 @@ from strom_sqla.backends.duckdb.listing import SIDE_EFFECT, Entry, listing_for
 from strom_sqla.backends.routines import Reach
 from strom_sqla.backends.session import Perishable
 from strom_sqla.errors import Declined
+from strom_sqla.lru import LruCache
 from strom_sqla.plan.catalog import Table, TableColumn, View
 from strom_sqla.plan.types import Kind, SqlType
 from strom_sqla.reasons import Cause
@@ -30,6 +31,7 @@ _NAME = r'(?:"[^"]*")+|[^\s".,()]+'
 _VIEW_HEAD = re.compile(r'CREATE (?:"[^"]*"|[^"])*? AS ')
 _PYTHON_SCAN = re.compile(r"\b(?:pandas|arrow|numpy|python_\w+)_scan\(")
 _PANDAS_VIEW = re.compile(r'CREATE (?:"[^"]*"|[^"])*? AS SELECT \* FROM pandas_scan\([^()]*\);?')
+_KEPT_FILE_TABLES = 32
 _BYTES_PER_FILE_ROW = 50  # a guess, for choosing a route
 
 
@@ -57,6 +59,7 @@ class DuckDBNames:
         self._connection_token = connection_token
         self._listing = listing_for(watched, state, connection_token)
         self._tables: dict[Entry, Table] = {}
+        self._files: LruCache[Table] = LruCache(_KEPT_FILE_TABLES)  # Describing one reads all its metadata.
         self.described: dict[str, tuple[TableColumn, ...] | None] = {}  # the outputs of queries of our own
         self.estimates: dict[Hashable, int] = {}
 
@@ -173,10 +176,14 @@ class DuckDBNames:
             settings.adopt(side.ask, self._state.session_settings)
             if not (signature := source.signature(side)):
                 raise Declined("No file matches a path in the statement.")
+            if known := self._files.get((source, signature)):
+                return known
+            may_keep = files.is_settled(signature)
             relation = side.raw.sql(f"SELECT * FROM {source.sql}")
             columns = list(map(TableColumn, relation.columns, map(sql_type_of, relation.types)))
         self.estimates[source] = sum(file.size for _, file in signature) // _BYTES_PER_FILE_ROW
-        return Table(source, ", ".join(source.patterns), tuple(columns))
+        table = Table(source, ", ".join(source.patterns), tuple(columns))
+        return self._files.put((source, signature), table) if may_keep else table
 
     def _is_frame(self, view: Entry) -> bool:
         """Whether it stands for a Python object that, unlike a stream, can be read again."""

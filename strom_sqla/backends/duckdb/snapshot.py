@@ -31,7 +31,7 @@ from strom_sqla.sql import lookup_tables
 from strom_sqla.sql.row_conditions import RowCondition
 from strom_sqla.sql.text.literals import Literal
 
-LARGE_TABLE_ROWS = 5_000_000
+LARGE_TABLE_ROWS = NARROWED_ROWS = 5_000_000
 _first_tokens: LruCache[list[Hashable]] = LruCache(1024)  # under which each large table was first loaded
 
 
@@ -88,7 +88,8 @@ class DuckDBSnapshot(Snapshot):
             for table in filter(cursors.__contains__, columns):
                 with guard(), self._reader(table, columns[table]) as reader:
                     counts = dict.fromkeys(columns[table], 0)
-                    for key, piece in fetch.stream_columns(reader, table, columns[table], keeps_order):
+                    narrows = isinstance(table.identity, StoredTable) and rows[table] >= NARROWED_ROWS
+                    for key, piece in fetch.stream_columns(reader, table, columns[table], keeps_order, narrows=narrows):
                         counts[key] += len(piece.values)
                         if counts[key] >= rows[table]:  # after which the store keeps the column
                             self._confirm()

@@ -39,6 +39,7 @@ BLOCK_BITS = 17  # of a rowid, which number the rows within a block
 _BATCH_ROWS, _BATCH_BYTES = 2**20, 12 << 20
 _SAMPLED_ROWS = 2048
 _OUT_OF_RANGE = 2**62
+_NARROW_TYPES = ("TINYINT", 8), ("SMALLINT", 16), ("INTEGER", 32)
 _SIGNED_BY_WIDTH = {1: pa.int8(), 2: pa.int16(), 4: pa.int32(), 8: pa.int64(), 16: WIDE}
 
 
@@ -53,10 +54,12 @@ def stream_columns(
     keeps_order: bool,
     condition: str = "true",
     limit: str = "",
+    narrows: bool = False,
 ) -> Iterator[tuple[ColumnKey, SourceColumn]]:
     """Yields each column in pieces, at least one. `keeps_order` says that a plain scan gives the rows in order.
 
-    That is the order of their rowid, or of their file and their place in it.
+    That is the order of their rowid, or of their file and their place in it. `narrows` spends one more scan of each
+    wide number on its range.
     """
     source = source_of(table)
     require_identity(table, keeps_order)
@@ -70,6 +73,8 @@ def stream_columns(
         rows = f"(SELECT {values} FROM {source.sql} AS source WHERE {condition}{order}{limit})"
         tries = {number for number, at in enumerate(group) if with_formulas([at])}
         selected = [_exported(f"c{n}" + ".value" * (n in tries), sql_type) for n, sql_type in enumerate(types)]
+        if narrows and not tries:
+            selected = [_narrowed(watched, rows, *each) for each in zip(selected, types, strict=True)]
         query = f"SELECT {', '.join([*selected, *(f'c{number} IS NULL' for number in tries)])} FROM {rows}"
         for piece in _batches(watched, query, _batch_rows(watched, query, types)):
             if any(pc.any(failed).as_py() for failed in piece.columns[len(group) :]):
@@ -218,6 +223,16 @@ def _exported(value: str, sql_type: SqlType) -> str:
             return f"system.main.date_part(['year', 'month', 'day', 'hour', 'minute', 'microseconds'], {value})"
         case _:
             return value
+
+
+def _narrowed(watched: WatchedConnection, rows: str, value: str, sql_type: SqlType) -> str:
+    """Most of a fetch goes into first touching the memory for its values, so they come in as few bytes as hold them."""
+    is_wide = 32 < sql_type.bits <= 64 if sql_type.kind is Kind.INTEGER else value.endswith("::BIGINT")
+    if not is_wide:
+        return value
+    [bounds] = watched.ask(f"SELECT system.main.min({value}), system.main.max({value}) FROM {rows}")
+    largest = max(abs(bound or 0) for bound in bounds)
+    return next((f"{value}::{name}" for name, bits in _NARROW_TYPES if largest < 2 ** (bits - 1)), value)
 
 
 def _convert(column: pa.ChunkedArray, sql_type: SqlType) -> SourceColumn:
