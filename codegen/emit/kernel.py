@@ -9,7 +9,7 @@ from typing import NamedTuple
 from strom_sqla.codegen.buffers import BufferName, Builtin, Capacity, Count, Size, WorkBuffer
 from strom_sqla.codegen.emit.builder import ProgramBuilder, largest
 from strom_sqla.codegen.emit.code import Code
-from strom_sqla.codegen.emit.loops import Loop
+from strom_sqla.codegen.emit.loops import TILE, Loop
 from strom_sqla.codegen.faults import Fault
 from strom_sqla.codegen.forms import Form, Value
 from strom_sqla.codegen.program import Resuming, Word
@@ -168,11 +168,19 @@ class Kernel:
         return f"{room}, {0 if self.program.on_gpu else _CPU_SPARE_BYTES}"
 
     def load(self, buffer: BufferName, ctype: str, index: str) -> str:
-        """An element of a column. One that most sectors are read for anyway is loaded a tile at a time."""
+        """An element of a column."""
         pointer = self.reads(buffer, ctype, "column")
-        if self._tiled and index == ROW and self.survival * _SECTOR_BYTES >= _ELEMENT_BYTES[ctype]:
-            return self._loop.tile_loads.setdefault(pointer, (ctype, self.name("tile")))[1] + ".x"
+        if self.loads_tiles(index, _ELEMENT_BYTES[ctype]):
+            return self.from_tile(ctype, f"((global const {ctype}{TILE} *){pointer})[tile]")
         return f"{pointer}[{index}]"
+
+    def loads_tiles(self, index: str, element_bytes: float) -> bool:
+        """A column that most sectors are read for anyway is loaded a tile at a time."""
+        return self._tiled and index == ROW and self.survival * _SECTOR_BYTES >= element_bytes
+
+    def from_tile(self, ctype: str, vector: str) -> str:
+        """The current row's element of a vector, which is computed once for each `tile`."""
+        return self._loop.tile_loads.setdefault(vector, (ctype, self.name("tile")))[1] + ".x"
 
     def reads_text_at(self, index: str) -> None:
         """Neighbouring work-items should read neighbouring texts, so their rows are not taken in tiles."""

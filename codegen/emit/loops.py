@@ -23,7 +23,7 @@ class Loop:
     body: Code = field(default_factory=Code)
     sieve: Code | None = None  # clears `passing` for a row to drop
     turn_start: Code = field(default_factory=Code)
-    tile_loads: dict[str, tuple[str, str]] = field(default_factory=dict)  # element type and variable, by pointer
+    tile_loads: dict[str, tuple[str, str]] = field(default_factory=dict)  # element type and variable, by its code
 
     @property
     def tile(self) -> int:
@@ -69,8 +69,8 @@ class Loop:
         return code
 
     def _lanes(self, code: Code, unroll: bool, *body: str | Code) -> None:
-        for pointer, (ctype, name) in self.tile_loads.items():
-            code.add(f"{ctype}{TILE} {name} = ((global const {ctype}{TILE} *){pointer})[tile];")
+        for vector, (ctype, name) in self.tile_loads.items():
+            code.add(f"{ctype}{TILE} {name} = {vector};")
         shifts = "".join(f", {name} = {name}.yzwx" for _, name in self.tile_loads.values())
         code.add("#pragma unroll" if unroll else "#pragma unroll 1")
         with code.block(f"for (uint lane = 0; lane < {TILE}; lane++{shifts})"):

@@ -15,6 +15,7 @@ from strom_sqla.codegen.expressions.lookups import look_up
 from strom_sqla.codegen.expressions.scalars import call_function, form_of
 from strom_sqla.codegen.forms import Form, Value
 from strom_sqla.codegen.pipeline.rechecks import rechecked
+from strom_sqla.codegen.rows.compressed import Like, as_like
 from strom_sqla.codegen.rows.relations import Reader, Relation
 from strom_sqla.codegen.rows.zone_maps import ZoneMap, possible
 from strom_sqla.plan import expressions as ex
@@ -38,18 +39,23 @@ class Row:
         self.index = index
         self._definitions: dict[Column, Callable[[Row], Value]] = {}
         self._values: dict[Expression, Value] = {}
+        self._matchers: dict[Column, tuple[Callable[[Kernel, str, Like], Value], str]] = {}
 
     def define(self, column: Column, definition: Callable[[Row], Value]) -> None:
         self._definitions[column] = definition
+        self._matchers.pop(column, None)
 
     def read_from(self, readers: Mapping[Column, Reader], index: str) -> None:
         for column, reader in readers.items():
             self.define(column, partial(_read, reader, index))
+            if reader.matches:
+                self._matchers[column] = reader.matches, index
 
     def nested(self) -> Row:
         """This row inside a block that will close, so that what is computed there is forgotten."""
         row = Row(self.kernel, self.index)
         row._definitions, row._values = dict(self._definitions), dict(self._values)
+        row._matchers = dict(self._matchers)
         return row
 
     def value(self, expression: Expression, role: str = "expression") -> Value:
@@ -59,11 +65,21 @@ class Row:
             elif isinstance(expression, Rechecked):
                 value = rechecked(self.kernel, lambda each, name: self.nested().value(each, name), expression, role)
             else:
-                columns = {column: self.value(column) for column in columns_of(expression)}
+                rest = self._without_likes(expression) if self._matchers else expression
+                columns = {column: self.value(column) for column in columns_of(rest)}
                 lookup = partial(look_up, largest(self.kernel.size) * self.kernel.survival)
-                value = call_function(self.kernel, role, expression, columns, lookup)
+                value = call_function(self.kernel, role, rest, columns, lookup)
             self._values[expression] = value
         return self._values[expression]
+
+    def _without_likes(self, expression: Expression) -> Expression:
+        """Puts a column in the place of each LIKE that a reader can decide by itself."""
+        like = as_like(expression)
+        if like is None or like.column not in self._matchers:
+            return ex.map_operands(expression, self._without_likes)
+        (matches, index), column = self._matchers[like.column], private_column(expression)
+        self._values[column] = matches(self.kernel, index, like)
+        return column
 
     def require(self, condition: Expression, role: str) -> None:
         self.kernel.code.add(f"if (!{self.value(condition, role).is_true}) continue;")

@@ -6,12 +6,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from strom_sqla.codegen.buffers import ColumnBuffer, Count, Size, WorkBuffer
+from strom_sqla.codegen.buffers import Builtin, ColumnBuffer, Count, Size, WorkBuffer
 from strom_sqla.codegen.emit.kernel import Kernel
 from strom_sqla.codegen.faults import Fault
 from strom_sqla.codegen.forms import Coding, Form, Value, varying
 from strom_sqla.codegen.layout import Layout
+from strom_sqla.codegen.rows import compressed
 from strom_sqla.codegen.rows.packing import unpack
+from strom_sqla.codegen.rows.stored import UNSIGNED, Parts, load_stored
 from strom_sqla.codegen.rows.zone_maps import ZoneMap
 from strom_sqla.codegen.values import numbers
 from strom_sqla.codegen.values.conversions import stored_text
@@ -20,7 +22,6 @@ from strom_sqla.plan.nodes import Scan
 from strom_sqla.plan.statistics import ColumnProfile, Encoding, Part, TableProfile
 from strom_sqla.plan.types import Kind
 
-_UNSIGNED = {1: "uchar", 2: "ushort", 4: "uint", 8: "ulong"}
 _WIDEST_SPREAD = 0.25  # at which a zone map is worth testing
 
 
@@ -31,6 +32,7 @@ class Reader:
     counts_rows: bool = False  # its value is `form.low` plus the position
     is_plain: bool = False  # reading it is one load, which cannot fail
     zone_map: ZoneMap | None = None  # where rows that are near each other have like values
+    matches: Callable[[Kernel, str, compressed.Like], Value] | None = None  # where that costs less than reading it
 
     def read_if(self, kernel: Kernel, index: str, condition: str) -> Value:
         """NULL, and no read, unless the condition holds."""
@@ -61,13 +63,13 @@ def table_relation(scan: Scan, profile: TableProfile) -> Relation:
     return Relation(profile.rows, count, columns, tiled=True)
 
 
-def _column_reader(
-    column: Column, profile: ColumnProfile, part: Callable[[Part], ColumnBuffer], table: TableProfile
-) -> Reader:
+def _column_reader(column: Column, profile: ColumnProfile, part: Parts, table: TableProfile) -> Reader:
     type, (stored_as, known), encoding = column.type, profile, profile.layout.encoding
     stored = Form(type, stored_as.nullable, known.minimum, known.maximum, stored_as.scale)
-    if encoding is Encoding.TEXT:
+    if encoding in (Encoding.TEXT, Encoding.SHARED):
         stored = Form(type, stored.nullable, heaps=(part(Part.BYTES),))
+    elif encoding is Encoding.COMPRESSED:
+        stored = Form(type, stored.nullable, heaps=(Builtin.SCRATCH,))
     elif stored_as.dictionary is not None:
         coding = Coding(stored_as.dictionary, type.collation, part(Part.OFFSETS), part(Part.BYTES))
         stored = Form(type, stored.nullable, 0, max(len(stored_as.dictionary.values) - 1, 0), coding=coding)
@@ -75,19 +77,26 @@ def _column_reader(
         stored = varying(type, stored.nullable, stored.scale)
     form = varying(type, stored.nullable, stored.scale) if stored_as.scales_vary else stored
 
+    def text(kernel: Kernel, index: str) -> str:
+        kernel.reads_text_at(index)
+        if encoding is Encoding.SHARED:
+            index = kernel.let("uint", load_stored(kernel, stored_as, part, index), "entry")
+        return stored_text(kernel, part(Part.OFFSETS), part(Part.BYTES), index, UNSIGNED[stored_as.width])
+
     def code(kernel: Kernel, index: str) -> str:
         values = part(Part.VALUES)
         match encoding:
             case Encoding.INTEGER:
-                offset = kernel.load(values, _UNSIGNED[stored_as.width], index) if stored_as.width else "0"
+                offset = load_stored(kernel, stored_as, part, index) if stored_as.width else "0"
                 return f"{offset} + (ulong){kernel.word(stored_as.origin)}"
             case Encoding.CODED:
-                return kernel.load(values, _UNSIGNED[stored_as.width], index)
+                return load_stored(kernel, stored_as, part, index)
             case Encoding.FLOAT:
                 return kernel.load(values, stored.ctype.value, index)
-            case Encoding.TEXT:
-                kernel.reads_text_at(index)
-                return stored_text(kernel, part(Part.OFFSETS), part(Part.BYTES), index, _UNSIGNED[stored_as.width])
+            case Encoding.TEXT | Encoding.SHARED:
+                return text(kernel, index)
+            case Encoding.COMPRESSED:
+                return compressed.expanded(kernel, part(Part.SYMBOLS), text(kernel, index))
             case Encoding.VARYING:
                 words = kernel.let("long3", f"vload3({index}, {kernel.reads(values, 'long', 'column')})")
                 return f"(numeric){{{{{words}.x, {words}.y}}, (int){words}.z}}"
@@ -97,12 +106,16 @@ def _column_reader(
                     return f"(interval){{{pair}.x, (int){pair}.y, (int)({pair}.y >> 32)}}"
                 return f"{pair}.x" if stored.is_narrow else f"(numeric){{{{{pair}.x, {pair}.y}}, {stored.scale}}}"
 
+    def is_null(kernel: Kernel, index: str) -> str:
+        if not stored.nullable:
+            return "false"
+        return kernel.let("bool", f"!bit_is_set({kernel.reads(part(Part.VALIDITY), 'uint', 'valid')}, {index})", "null")
+
+    def matches(kernel: Kernel, index: str, like: compressed.Like) -> Value:
+        return compressed.matches(kernel, part(Part.SYMBOLS), text(kernel, index), is_null(kernel, index), like)
+
     def read(kernel: Kernel, index: str) -> Value:
-        null = "false"
-        if stored.nullable:
-            null = kernel.let(
-                "bool", f"!bit_is_set({kernel.reads(part(Part.VALIDITY), 'uint', 'valid')}, {index})", "null"
-            )
+        null = is_null(kernel, index)
         if stored_as.has_odd_rows:
             kernel.fail_if(f"bit_is_set({kernel.reads(part(Part.ODD), 'uint', 'odd')}, {index})", Fault.CANNOT_HOLD)
         value = kernel.value(stored, code(kernel, index), null)
@@ -112,6 +125,8 @@ def _column_reader(
         shown = f"numeric_rescale(cx, {numbers.as_numeric(kernel, value)}, {scale})"
         return numbers.from_numeric(kernel, form, shown, null)
 
+    if encoding is Encoding.COMPRESSED:
+        return Reader(form, read, matches=matches)
     in_order = encoding is Encoding.INTEGER and known.unique and known.ascending and not stored_as.scales_vary
     is_plain = encoding in (Encoding.INTEGER, Encoding.CODED, Encoding.FLOAT)
     is_plain &= not (stored_as.scales_vary or stored_as.has_odd_rows)

@@ -24,6 +24,7 @@ from strom_sqla.plan.statistics import ColumnProfile, TableProfile
 from strom_sqla.store.batches import profile_of
 from strom_sqla.store.encoding.codec import Encoded
 from strom_sqla.store.encoding.columns import sliced
+from strom_sqla.store.encoding.thresholds import PLAIN, Thresholds
 from strom_sqla.store.entries import Entry
 from strom_sqla.store.memory.columns import StoredColumn
 from strom_sqla.store.storage import Place
@@ -62,6 +63,11 @@ class ClusterStorage:
     def free(self) -> int:
         """Other clients load too, so none of the room counts as idle."""
         return 0
+
+    @property
+    def thresholds(self) -> Thresholds:
+        """Workers cut and join their columns at any row, which takes plain ones."""
+        return PLAIN
 
     def prepare_to_splice(self) -> None:
         self._pool.to_all(Worker.prepare_to_splice)

@@ -15,6 +15,8 @@ class Encoding(Enum):
     FLOAT = "float"  # VALUES: `width` bytes
     CODED = "coded"  # VALUES: a position in the dictionary, in `width` bytes. OFFSETS and BYTES hold the dictionary.
     TEXT = "text"  # OFFSETS, of `width` bytes each, and BYTES
+    SHARED = "shared"  # VALUES, always packed: the number of an entry in OFFSETS and BYTES. Entries may repeat.
+    COMPRESSED = "compressed"  # as TEXT, but BYTES are codes of SYMBOLS
     VARYING = "varying"  # VALUES: 24 bytes, a numeric's digits as in WIDE and then their own scale
 
 
@@ -22,9 +24,11 @@ class Part(Enum):
     """The device buffers of a column. Each is readable for PADDING bytes past its end, for wide loads."""
 
     VALUES = "values"  # 0 where the row is NULL
+    BASES = "bases"  # only where VALUES are packed in frames: one for each
     VALIDITY = "validity"  # only where NULLs occur: bit i % 8 of byte i // 8 is set if row i has a value
     OFFSETS = "offsets"  # one more than there are strings. A dictionary's have four bytes.
     BYTES = "bytes"
+    SYMBOLS = "symbols"  # for each code a word: its bytes, and in the top byte how many they are
     SCALES = "scales"  # only with `scales_vary`: each row's display scale, in one byte
     ODD = "odd"  # only with `has_odd_rows`: a bit like VALIDITY's, set if the device cannot hold the row's value
     # Made on the device when a kernel asks, and may be missing even then. For each zone, two words bound the VALUES
@@ -37,6 +41,7 @@ class Part(Enum):
 PADDING = 128
 LONGEST_TEXT = 2**21 - 1  # bytes in one value
 ZONE_ROWS = 8192
+PACKED_ROWS = 64  # fill whole frames and words. A packed column repeats its last row to have a multiple of them.
 MOST_ROWS = 2**31 - 1  # of one table in one run, since kernels have 32-bit positions. A larger one is read in pieces.
 
 
@@ -54,6 +59,23 @@ class Dictionary:
 Domain: TypeAlias = Dictionary | range  # all the values that an expression can have
 
 
+class Packing(NamedTuple):
+    """VALUES that lie end to end, lowest bit first. A row stores its bits plus its frame's base, times `step`."""
+
+    bits: int
+    step: int = 1
+    base_width: int = 0  # bytes, or 0 without frames
+
+    @property
+    def frame_rows(self) -> int:
+        """So many that the bases take a bit for each row, and are aligned wherever a bitmap is."""
+        return 8 * self.base_width
+
+    @property
+    def bits_per_row(self) -> int:
+        return self.bits + bool(self.base_width)
+
+
 class ColumnLayout(NamedTuple):
     """How a column's bytes are to be read. Columns with equal layouts are read by the same code."""
 
@@ -65,12 +87,13 @@ class ColumnLayout(NamedTuple):
     scales_vary: bool = False
     dictionary: Dictionary | None = None
     has_odd_rows: bool = False  # They are not NULL, store the minimum, and are left out of the statistics.
+    packing: Packing | None = None  # with which an INTEGER's or a code's `width` is only that of its plain form
 
 
 class ColumnStatistics(NamedTuple):
     """`nulls`, `minimum` and `maximum` are bounds. `unique` and `ascending` are set only where proved, without NULLs.
 
-    `distinct`, `length` and `spread` are estimates.
+    `distinct`, `length`, `spread` and `shrinkage` are estimates.
     """
 
     nulls: int = 0
@@ -81,6 +104,7 @@ class ColumnStatistics(NamedTuple):
     ascending: bool = False  # no row is less than the one before it
     length: int = 0  # TEXT: the bytes of an average value
     spread: float = 1.0  # INTEGER: the share of its range that the values of a zone span
+    shrinkage: float = 1.0  # SHARED and COMPRESSED: its size over that of plain TEXT
 
 
 class ColumnProfile(NamedTuple):
@@ -89,6 +113,18 @@ class ColumnProfile(NamedTuple):
 
     def with_statistics(self, **changed: Any) -> "ColumnProfile":
         return ColumnProfile(self.layout, self.statistics._replace(**changed))
+
+    @property
+    def plain_bytes(self) -> int:
+        """About what a row would take without packing, sharing or compression."""
+        return self.layout.width + self.statistics.length
+
+    @property
+    def stored_bytes(self) -> float:
+        """About what a row takes."""
+        if self.layout.packing and self.layout.encoding is not Encoding.SHARED:
+            return self.layout.packing.bits_per_row / 8
+        return self.plain_bytes * self.statistics.shrinkage
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,8 +141,7 @@ class TableProfile:
 
     def nbytes(self, keys: Iterable[ColumnKey]) -> int:
         """About what these columns take."""
-        columns = [self.columns[key] for key in keys]
-        return self.rows * sum(layout.width + statistics.length for layout, statistics in columns)
+        return int(self.rows * sum(self.columns[key].stored_bytes for key in keys))
 
     def piece(self, rows: int) -> "TableProfile":
         """Returns the profile of any range of at most so many of its rows."""

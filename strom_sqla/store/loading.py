@@ -17,6 +17,7 @@ from strom_sqla.plan.types import SqlType
 from strom_sqla.reasons import Cause
 from strom_sqla.store.encoding import building
 from strom_sqla.store.encoding.codec import Encoded
+from strom_sqla.store.encoding.thresholds import PLAIN, Thresholds
 from strom_sqla.store.memory import placement
 from strom_sqla.store.version import TableVersion
 
@@ -43,9 +44,10 @@ class _Column:
         placement.host.reserve(self, _COPIES * building.size_of(chunk))
         return chunk
 
-    def assemble(self, collate: Collate | None, is_settled: bool) -> Encoded | Unfit:
+    def assemble(self, collate: Collate | None, is_settled: bool, thresholds: Thresholds) -> Encoded | Unfit:
         chunks, self.chunks = self.chunks, []
-        return building.assemble([chunk.result() for chunk in chunks], self.type, collate, is_settled)
+        least = thresholds if is_settled else PLAIN
+        return building.assemble([chunk.result() for chunk in chunks], self.type, collate, is_settled, least)
 
 
 def changed_while_read(table: Table) -> Declined:
@@ -53,7 +55,9 @@ def changed_while_read(table: Table) -> Declined:
 
 
 def encode_columns(
-    pieces: Iterable[tuple[Table, ColumnKey, SourceColumn | Unfit]], versions: Mapping[Table, TableVersion]
+    pieces: Iterable[tuple[Table, ColumnKey, SourceColumn | Unfit]],
+    versions: Mapping[Table, TableVersion],
+    thresholds: Thresholds,
 ) -> Generator[tuple[Table, ColumnKey, Encoded | Unfit], None, None]:
     """Yields each column of these tables once all its rows have come. Raises Overflow where host memory is short."""
     coming: dict[tuple[Table, ColumnKey], _Column] = {}
@@ -88,9 +92,9 @@ def encode_columns(
                 raise changed_while_read(table)
             if column.rows == version.profile.rows:
                 if piece.collate:  # It asks the database, which only this thread may do.
-                    column.whole.set_result(column.assemble(piece.collate, not version.is_spliced))
+                    column.whole.set_result(column.assemble(piece.collate, not version.is_spliced, thresholds))
                 else:
-                    column.whole = assemblers.submit(column.assemble, None, not version.is_spliced)
+                    column.whole = assemblers.submit(column.assemble, None, not version.is_spliced, thresholds)
                 assembling.append(coming.pop((table, key)))
             del piece, source, column
             has_room = placement.host.room_in_transit > 4 * most_waiting_bytes

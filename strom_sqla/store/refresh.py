@@ -143,7 +143,8 @@ class Refresh:
             in_use = (c for t, e in entries.items() for key, c in e.version.columns.items() if key in self._columns[t])
             with Lease(in_use) as lease:
                 versions = {table: entry.version for table, entry in made.items()}
-                with closing(fetched.columns), closing(encode_columns(fetched.columns, versions)) as encoded_columns:
+                encoded_columns = encode_columns(fetched.columns, versions, storage.thresholds)
+                with closing(fetched.columns), closing(encoded_columns):
                     for table, key, encoded in encoded_columns:
                         kept = (
                             encoded if isinstance(encoded, Unfit) else storage.keep(table, made[table].version, encoded)

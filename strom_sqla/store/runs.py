@@ -74,9 +74,9 @@ class Items(NamedTuple):
     width: int
 
 
-def splice_kernel(device: Device) -> Kernel:
+def fixed_kernel(device: Device, name: str) -> Kernel:
     """Waits for its build."""
-    return device.programs.request("", ("splice",), True, _GROUP_SIZES[device.traits.schedule]).kernel()
+    return device.programs.request("", (name,), True, _GROUP_SIZES[device.traits.schedule]).kernel()
 
 
 def send(device: Device, content: Array) -> Buffer:
@@ -121,7 +121,7 @@ def splice(
         valid,
         target,
     ]
-    kernel = splice_kernel(device)
+    kernel = fixed_kernel(device, "splice")
     device.launch(kernel, -(-(slots - first) // _TILE_SLOTS), _TILE_SLOTS, buffers)
     device.finish()
     return target

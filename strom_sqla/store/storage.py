@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from strom_sqla.backends.changes import Change
 from strom_sqla.backends.columns import Unfit
 from strom_sqla.backends.snapshot import Snapshot
-from strom_sqla.device import Device
+from strom_sqla.device import Device, OutOfMemory
 from strom_sqla.plan.catalog import ColumnKey, Table
 from strom_sqla.store import batches, deltas
 from strom_sqla.store.encoding.codec import Encoded
+from strom_sqla.store.encoding.compressed_texts import compressed
+from strom_sqla.store.encoding.thresholds import Thresholds, thresholds_for
 from strom_sqla.store.entries import Entry
 from strom_sqla.store.memory import placement
 from strom_sqla.store.memory.columns import StoredColumn
-from strom_sqla.store.runs import Runs, splice_kernel
+from strom_sqla.store.runs import Runs, fixed_kernel
 from strom_sqla.store.splicing import Splicer
 from strom_sqla.store.version import TableVersion
 
@@ -43,6 +45,9 @@ class Storage(Protocol):
     @property
     def free(self) -> int:
         """About how many more it can take without displacing any."""
+
+    @property
+    def thresholds(self) -> Thresholds: ...
 
     def prepare_to_splice(self) -> None: ...
 
@@ -87,8 +92,12 @@ class DeviceStorage:
     def free(self) -> int:
         return self.device.memory.limit * 3 // 4 - self.device.memory.used
 
+    @property
+    def thresholds(self) -> Thresholds:
+        return thresholds_for(self.device)
+
     def prepare_to_splice(self) -> None:
-        splice_kernel(self.device)
+        fixed_kernel(self.device, "splice")
 
     @contextmanager
     def turn(
@@ -98,6 +107,9 @@ class DeviceStorage:
             yield
 
     def keep(self, table: Table, version: TableVersion, encoded: Encoded) -> StoredColumn:
+        if not version.is_spliced:
+            with suppress(OutOfMemory):
+                encoded = compressed(encoded, self.device, self.thresholds.compressed)
         return placement.keep(encoded, self.device)
 
     def reads_itself(self, snapshot: Snapshot, table: Table, positions: Sequence[ColumnKey]) -> bool:

@@ -29,12 +29,14 @@ def bounds(
     if version.is_spliced and known < _SCANS_BEFORE_BOUNDING:
         _known[values] = known + 1
         return None
-    zones = -(-rows // ZONE_ROWS)
-    made, parameters = device.memory.allocate_exact(16 * zones + 16), device.allocate(16)
+    layout, zones = version.profile.columns[key].layout, -(-rows // ZONE_ROWS)
+    made, parameters = device.memory.allocate_exact(16 * zones + 16), device.allocate(40)
     try:
-        queue.write(parameters, np.array([rows, version.profile.columns[key].layout.width], np.int64))
+        queue.write(parameters, np.array([rows, layout.width, *(layout.packing or (0, 0, 0))], np.uint64))
         queue.zero((made, made.size))
-        queue.launch(kernel, zones, ZONE_ROWS, [parameters, values, parts.get(Part.VALIDITY), made])
+        queue.launch(
+            kernel, zones, ZONE_ROWS, [parameters, values, parts.get(Part.BASES), parts.get(Part.VALIDITY), made]
+        )
         queue.seconds()  # waits, and keeps these commands out of a profile
     except BaseException:
         queue.abandon()

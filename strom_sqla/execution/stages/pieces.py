@@ -1,7 +1,9 @@
 """Cuts the tables that a task divides into ranges of rows."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import accumulate, pairwise
 from typing import TypeAlias
 
@@ -10,8 +12,8 @@ import numpy as np
 from strom_sqla.plan.catalog import Table
 from strom_sqla.plan.stages import Divided, Task
 from strom_sqla.store import TableVersion
+from strom_sqla.store.encoding.bit_packing import stored_at
 from strom_sqla.store.encoding.codec import Encoded
-from strom_sqla.store.encoding.numbers import INTEGERS
 from strom_sqla.store.memory import placement
 from strom_sqla.store.memory.columns import ALIGNED_ROWS
 
@@ -50,18 +52,17 @@ def _at_keys(
     if not rows:
         return {alias: [] for alias in divided}
     leading = _keys(divided[lead], tables)
-    keys = [int(INTEGERS.stored(leading)[row]) + leading.layout.origin for row in rows]
+    keys = [_key_at(leading, row) for row in rows]
     return {alias: rows_before(_keys(each, tables), keys) for alias, each in divided.items()}
 
 
 def rows_before(ascending: Encoded, keys: Sequence[int]) -> list[int]:
     """Returns, for each key, how many of the column's values are less."""
-    stored, origin = INTEGERS.stored(ascending), ascending.layout.origin
-    most = np.iinfo(stored.dtype).max
-    return [
-        len(stored) if key - origin > most else int(stored.searchsorted(stored.dtype.type(max(key - origin, 0))))
-        for key in keys
-    ]
+    return [bisect_left(range(ascending.rows), key, key=partial(_key_at, ascending)) for key in keys]
+
+
+def _key_at(column: Encoded, row: int) -> int:
+    return int(stored_at(column, np.array([row]))[0]) + column.layout.origin
 
 
 def _keys(divided: Divided, tables: Mapping[Table, TableVersion]) -> Encoded:

@@ -23,7 +23,7 @@ class Sizes:
     def scanned(self, scan: Scan) -> float:
         profile = self._facts.statistics[scan.table]
         for column, position in zip(scan.outputs, scan.positions, strict=True):
-            self._stored[column] = profile.nbytes([position]) / max(profile.rows, 1)
+            self._stored[column] = profile.columns[position].plain_bytes
         return profile.nbytes(scan.positions)
 
     def written(self, node: Node, columns: Iterable[Expression]) -> float:

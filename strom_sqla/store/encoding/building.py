@@ -16,10 +16,11 @@ from strom_sqla.plan.statistics import LONGEST_TEXT, ColumnProfile, ColumnStatis
 from strom_sqla.plan.types import Kind, SqlType
 from strom_sqla.store import arrays
 from strom_sqla.store.arrays import flags_of, in_threads, width_for
-from strom_sqla.store.encoding import strings
+from strom_sqla.store.encoding import bit_packing, shared_texts, strings
 from strom_sqla.store.encoding.codec import Encoded
 from strom_sqla.store.encoding.columns import CODECS, concatenated, merged_profile, packed
 from strom_sqla.store.encoding.numbers import encode_numbers
+from strom_sqla.store.encoding.thresholds import PLAIN, Thresholds
 
 CHUNK_BYTES = 16 << 20
 ROWS_PER_COSTLY_VALUE = 32
@@ -68,14 +69,17 @@ def size_of(chunk: Chunk) -> int:
     return 0 if chunk is None else int(chunk.nbytes)
 
 
-def assemble(chunks: Sequence[Any], sql_type: SqlType, collate: Collate | None, is_settled: bool) -> Encoded | Unfit:
+def assemble(
+    chunks: Sequence[Any], sql_type: SqlType, collate: Collate | None, is_settled: bool, least: Thresholds = PLAIN
+) -> Encoded | Unfit:
     """`is_settled` says that the chunks are a table's whole column, and that the table has not been seen to change."""
-    whole = _joined_texts(chunks, collate, is_settled) if sql_type.kind in _STRINGS else _joined_numbers(chunks)
+    whole = _joined_texts(chunks, collate, is_settled, least) if sql_type.kind in _STRINGS else _joined_numbers(chunks)
     if isinstance(whole, Unfit):
         return whole
     known = CODECS[whole.layout.encoding].survey(whole)
     is_unique = known.unique and sql_type.kind is not Kind.INTERVAL  # Intervals that differ may be equal.
-    return whole._replace(profile=ColumnProfile(whole.layout, known._replace(unique=is_unique)))
+    whole = whole._replace(profile=ColumnProfile(whole.layout, known._replace(unique=is_unique)))
+    return bit_packing.tightened(whole) if whole.rows * whole.layout.width >= least.packed else whole
 
 
 def _joined_numbers(pieces: Sequence[Encoded]) -> Encoded:
@@ -92,7 +96,9 @@ def _joined_numbers(pieces: Sequence[Encoded]) -> Encoded:
     return concatenated(pieces, merged_profile(profiles, sum(each.rows for each in pieces)))
 
 
-def _joined_texts(chunks: Sequence[pa.Array | None], collate: Collate | None, is_settled: bool) -> Encoded | Unfit:
+def _joined_texts(
+    chunks: Sequence[pa.Array | None], collate: Collate | None, is_settled: bool, least: Thresholds
+) -> Encoded | Unfit:
     texts = [each for each in chunks if each is not None]
     if len(texts) < len(chunks):
         return Unfit(f"a value of more than {LONGEST_TEXT:,} bytes")
@@ -105,7 +111,10 @@ def _joined_texts(chunks: Sequence[pa.Array | None], collate: Collate | None, is
         layout = strings.CODES.layout(strings.dictionary_of(values, collate), nulls > 0)
         profile = ColumnProfile(layout, ColumnStatistics(nulls))
         return concatenated([*chain(*in_threads(rows, partial(_translated, profile), shares))], profile)
-    if (nbytes := sum(map(_text_bytes, texts))) > strings.MOST_BYTES:
+    nbytes = sum(in_threads(rows, _text_bytes, texts))
+    if nbytes >= least.shared and (shared := shared_texts.shared(texts, nbytes)):
+        return shared
+    if nbytes > strings.MOST_BYTES:
         return Unfit(f"more than {strings.MOST_BYTES:,} bytes in all")
     profile = ColumnProfile(strings.TEXTS.layout(nbytes, nulls > 0), ColumnStatistics(nulls))
     return concatenated(in_threads(rows, lambda each: packed(profile, each, validity(each)), texts), profile)

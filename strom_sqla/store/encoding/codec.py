@@ -9,7 +9,7 @@ import numpy as np
 from strom_sqla.backends.columns import SourceColumn
 from strom_sqla.device import Buffer, Device
 from strom_sqla.device.memory.transfers import as_bytes
-from strom_sqla.plan.statistics import ColumnLayout, ColumnProfile, ColumnStatistics, Part
+from strom_sqla.plan.statistics import PACKED_ROWS, ColumnLayout, ColumnProfile, ColumnStatistics, Part
 from strom_sqla.plan.types import SqlType
 from strom_sqla.store.arrays import Array, bitmap_of, flags_of, joined
 from strom_sqla.store.runs import Runs
@@ -30,6 +30,7 @@ class Encoded(NamedTuple):
         return self.profile.layout
 
     def items(self, dtype: Any, part: Part = Part.VALUES) -> Array:
+        assert part is not Part.VALUES or not self.layout.packing
         return np.frombuffer(as_bytes(self.parts[part]), dtype, self.rows)
 
     def flags(self, part: Part) -> Array | None:
@@ -78,11 +79,16 @@ class Codec(ABC):
         return None
 
     def bits_per_row(self, layout: ColumnLayout, part: Part) -> int:
+        if layout.packing and part in (Part.VALUES, Part.BASES):
+            return layout.packing.bits if part is Part.VALUES else 1
         return 1 if part in BITMAPS else {Part.VALUES: 8 * layout.width, Part.SCALES: 8}.get(part, 0)
 
     def slice(self, encoded: Encoded, start: int, stop: int, padding: int) -> Parts:
         """Copies only a bitmap that starts within a byte. Takes up to `padding` bytes past the end of each part."""
         parts = {}
+        if encoded.layout.packing:
+            assert start % PACKED_ROWS == 0
+            stop += -stop % PACKED_ROWS
         for part, array in encoded.parts.items():
             parts[part] = array = as_bytes(array)
             if part in BITMAPS and start % 8:

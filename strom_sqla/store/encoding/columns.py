@@ -10,7 +10,7 @@ from strom_sqla.device import Buffer
 from strom_sqla.errors import Declined
 from strom_sqla.plan.statistics import PADDING, ColumnLayout, ColumnProfile, Dictionary, Encoding, Part
 from strom_sqla.store.arrays import Array, bitmap_of, in_threads, width_for
-from strom_sqla.store.encoding import numbers, strings
+from strom_sqla.store.encoding import bit_packing, compressed_texts, numbers, shared_texts, strings
 from strom_sqla.store.encoding.codec import Codec, Encoded
 from strom_sqla.store.statistics.merging import merged_statistics
 
@@ -21,6 +21,8 @@ CODECS: Mapping[Encoding, Codec] = {
     Encoding.VARYING: numbers.VARYING,
     Encoding.CODED: strings.CODES,
     Encoding.TEXT: strings.TEXTS,
+    Encoding.SHARED: shared_texts.SHARED,
+    Encoding.COMPRESSED: compressed_texts.COMPRESSED,
 }
 _UNEVEN = "The pieces of a column hold numbers that have no common form on the device."
 
@@ -40,6 +42,9 @@ def packed(profile: ColumnProfile, values: Array, valid: Array | None, odd: Arra
 def conformed(encoded: Encoded, wanted: ColumnProfile) -> Encoded:
     """Returns the same rows under a profile that holds them."""
     own, layout = encoded.layout, wanted.layout
+    if layout.packing and layout.encoding is not Encoding.SHARED:
+        plain = conformed(encoded, wanted._replace(layout=layout._replace(packing=None)))
+        return bit_packing.packed_as(plain, layout.packing)
     if own == layout and not own.has_odd_rows:
         return encoded._replace(profile=wanted)
     are_narrow = own.encoding is layout.encoding is Encoding.INTEGER

@@ -28,9 +28,9 @@ LARGEST_COSTLY_DICTIONARY = 2**20
 COUNTED_ROWS = 2**21  # up to here, a column without a dictionary is proved unique if it is
 MOST_NARROW_BYTES = 2**32 - 1  # that offsets of four bytes reach
 MOST_BYTES = 2**34 - 1  # that a kernel can refer to
+SAMPLED_ROWS = 2**17
 BYTES = pa.large_binary()
 
-_SAMPLED_ROWS = 2**17
 _CONVERTED_AT_ONCE = 2**13  # values, for which Python's lock is held
 _arrays: WeakKeyDictionary[Dictionary, pa.Array] = WeakKeyDictionary()
 
@@ -101,7 +101,7 @@ class TextCodec(Codec):
         return ColumnLayout(Encoding.TEXT, 4 if nbytes <= MOST_NARROW_BYTES else 8, nullable)
 
     def unpack(self, encoded: Encoded) -> pa.Array:
-        buffers = map(pa.py_buffer, (self._offsets(encoded).astype(np.int64), encoded.parts[Part.BYTES]))
+        buffers = map(pa.py_buffer, (self.offsets(encoded).astype(np.int64), encoded.parts[Part.BYTES]))
         return pa.Array.from_buffers(BYTES, encoded.rows, [None, *buffers])
 
     def pack(self, layout: ColumnLayout, values: pa.Array, present: Array | None) -> Parts:
@@ -112,21 +112,21 @@ class TextCodec(Codec):
     def survey(self, encoded: Encoded) -> ColumnStatistics:
         rows, nulls = encoded.rows, encoded.profile.statistics.nulls
         found = counted = 0
-        for counted in min(rows, _SAMPLED_ROWS), rows:
+        for counted in min(rows, SAMPLED_ROWS), rows:
             if counted > found:
                 found = pc.count_distinct(self.unpack(encoded._replace(rows=counted))).as_py()
             if found < counted or rows > COUNTED_ROWS:
                 break
-        # Values that already repeat in the first rows are unlikely to grow in number with the rest.
-        distinct = found * rows // counted if 2 * found > counted else found
-        length = int(self._offsets(encoded)[-1]) // max(rows, 1)
-        return ColumnStatistics(nulls, max(distinct, 1), unique=found == rows and not nulls, length=length)
+        length = int(self.offsets(encoded)[-1]) // max(rows, 1)
+        return ColumnStatistics(
+            nulls, scaled_up(found, counted, rows), unique=found == rows and not nulls, length=length
+        )
 
     def bits_per_row(self, layout: ColumnLayout, part: Part) -> int:
         return 8 * layout.width if part is Part.OFFSETS else super().bits_per_row(layout, part)
 
     def slice(self, encoded: Encoded, start: int, stop: int, padding: int) -> Parts:
-        offsets = self._offsets(encoded)[start : stop + 1]
+        offsets = self.offsets(encoded)[start : stop + 1]
         rebased = np.zeros(len(offsets) + padding // offsets.itemsize, offsets.dtype)
         np.subtract(offsets, offsets[0], out=rebased[: len(offsets)])
         content = encoded.parts[Part.BYTES][int(offsets[0]) : int(offsets[-1]) + padding]
@@ -137,18 +137,18 @@ class TextCodec(Codec):
 
     def continued(self, piece: Encoded, written: Mapping[Part, int]) -> Parts:
         parts = super().continued(piece, {})
-        _require_room(written.get(Part.BYTES, 0) + len(parts[Part.BYTES]), piece.layout.width)
-        return parts | {Part.OFFSETS: as_bytes(self._offsets(piece)[1:] + written[Part.BYTES])} if written else parts
+        require_room(written.get(Part.BYTES, 0) + len(parts[Part.BYTES]), piece.layout.width)
+        return parts | {Part.OFFSETS: as_bytes(self.offsets(piece)[1:] + written[Part.BYTES])} if written else parts
 
     def concatenate(self, pieces: Sequence[Encoded]) -> Parts:
-        contents = [each.parts[Part.BYTES][: int(self._offsets(each)[-1])] for each in pieces]
+        contents = [each.parts[Part.BYTES][: int(self.offsets(each)[-1])] for each in pieces]
         *firsts, rows = accumulate((each.rows for each in pieces), initial=0)
         *starts, nbytes = accumulate(map(len, contents), initial=0)
-        _require_room(nbytes, pieces[0].layout.width)
+        require_room(nbytes, pieces[0].layout.width)
         offsets = np.zeros(rows + 1, f"<u{pieces[0].layout.width}")
 
         def copy(piece: Encoded, first: int, start: int) -> None:
-            np.add(self._offsets(piece)[1:], start, out=offsets[first + 1 : first + 1 + piece.rows])
+            np.add(self.offsets(piece)[1:], start, out=offsets[first + 1 : first + 1 + piece.rows])
 
         in_threads(rows, copy, pieces, firsts, starts)
         others = [each._replace(parts={p: a for p, a in each.parts.items() if p is Part.VALIDITY}) for each in pieces]
@@ -180,7 +180,7 @@ class TextCodec(Codec):
         }
         return OnDevice(ColumnProfile(layout, known._replace(unique=known.unique and not len(texts))), buffers)
 
-    def _offsets(self, encoded: Encoded) -> Array:
+    def offsets(self, encoded: Encoded) -> Array:
         return encoded._replace(rows=encoded.rows + 1).items(f"<u{encoded.layout.width}", Part.OFFSETS)
 
 
@@ -193,6 +193,11 @@ def dictionary_of(values: pa.Array, collate: Collate | None) -> Dictionary:
     slices = (ordered.slice(start, _CONVERTED_AT_ONCE) for start in range(0, len(ordered), _CONVERTED_AT_ONCE))
     _arrays[dictionary := Dictionary(tuple(value for each in slices for value in each.to_pylist()))] = ordered
     return dictionary
+
+
+def scaled_up(found: int, counted: int, rows: int) -> int:
+    """Of distinct values. Those that already repeat in the first rows are unlikely to grow in number with the rest."""
+    return max(found * rows // counted if 2 * found > counted else found, 1)
 
 
 def translated(codes: Array, indices: pa.Array, width: int) -> Array:
@@ -236,11 +241,11 @@ def _parts_of(strings: pa.Array, width: int) -> Parts:
     dtype = np.dtype(np.int64 if strings.type in (BYTES, pa.large_string()) else np.int32)
     _, offset_buffer, content = strings.buffers()
     offsets = np.frombuffer(offset_buffer, dtype, len(strings) + 1, strings.offset * dtype.itemsize)
-    _require_room(int(offsets[-1] - offsets[0]), width)
+    require_room(int(offsets[-1] - offsets[0]), width)
     held = np.frombuffer(content or b"", np.uint8)[offsets[0] : offsets[-1]]
     return {Part.OFFSETS: (offsets - offsets[0]).astype(f"<u{width}"), Part.BYTES: held}
 
 
-def _require_room(nbytes: int, width: int) -> None:
+def require_room(nbytes: int, width: int) -> None:
     if nbytes > (most := min(256**width - 1, MOST_BYTES)):
         raise Declined(f"A column of an intermediate result has more than {most:,} bytes of text.")
