@@ -12,21 +12,29 @@ INLINE ulong word_from(global const uchar *bytes) {
     return words[0] >> 8 * skipped | words[1] << 1 << (63 - 8 * skipped);
 }
 
-// The text itself, in the scratch buffer.
-OUTLINED text text_expanded(kern_context *cx, global const ulong *symbols, text codes) {
+INLINE uint expanded_length(global const ulong *symbols, text codes) {
     uint length = 0;
     for (uint i = 0; i < codes.length; i++) {
         const bool escapes = codes.bytes[i] == SYMBOL_ESCAPE;
         length += escapes ? 1 : symbol_length(symbols[codes.bytes[i]]);
         i += escapes;
     }
-    text result;
-    global uchar *out = text_allocate(cx, length, &result);
-    for (uint i = 0; result.length && i < codes.length; i++) {
+    return length;
+}
+
+INLINE void expand(global const ulong *symbols, text codes, global uchar *out) {
+    for (uint i = 0; i < codes.length; i++) {
         const uint code = codes.bytes[i];
         ulong symbol = code == SYMBOL_ESCAPE ? 1UL << 56 | codes.bytes[++i] : symbols[code];
         for (uint left = symbol_length(symbol); left; left--, symbol >>= 8) *out++ = symbol;
     }
+}
+
+// The text itself, in the scratch buffer.
+OUTLINED text text_expanded(kern_context *cx, global const ulong *symbols, text codes) {
+    text result;
+    global uchar *out = text_allocate(cx, expanded_length(symbols, codes), &result);
+    if (result.length) expand(symbols, codes, out);
     return result;
 }
 

@@ -1,4 +1,4 @@
-// Gives a bit-packed column its plain form back, one tile to a work-group. See store/splicing.py.
+// Gives a bit-packed column its plain form back, one tile to a work-group. See store/unpacking.py.
 // requires: bit_packing
 
 // The parameters are the rows, the plain width, and the packing.

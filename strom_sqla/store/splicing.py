@@ -3,22 +3,18 @@
 from collections.abc import Mapping
 from contextlib import suppress
 
-import numpy as np
-
 from strom_sqla.backends.columns import SourceColumn, Unfit
 from strom_sqla.device import Device, OutOfMemory
 from strom_sqla.plan.catalog import ColumnKey, Table
-from strom_sqla.plan.statistics import PADDING, ColumnLayout, ColumnProfile, Encoding, Part
+from strom_sqla.plan.statistics import ColumnLayout, ColumnProfile, Encoding, Part
 from strom_sqla.plan.types import SqlType
 from strom_sqla.store.encoding.codec import OnDevice, Splice
 from strom_sqla.store.encoding.columns import CODECS
 from strom_sqla.store.memory import placement
 from strom_sqla.store.memory.columns import StoredColumn
-from strom_sqla.store.runs import BITS, Items, Runs, fixed_kernel, send, splice
+from strom_sqla.store.runs import BITS, Items, Runs, splice
+from strom_sqla.store.unpacking import unpacked
 from strom_sqla.store.version import TableVersion
-
-_TILE_ROWS = 8192
-_RELOADED = (Encoding.VARYING, Encoding.SHARED, Encoding.COMPRESSED)
 
 
 class Splicer:
@@ -50,11 +46,11 @@ class Splicer:
         self, device: Device, old: OnDevice, added: SourceColumn | Unfit | None, sql_type: SqlType
     ) -> OnDevice | None:
         """Returns None if the column needs another encoding, and so has to be loaded whole."""
-        layout, known = old.profile
-        if isinstance(added, Unfit) or not _can_follow(layout):
+        if isinstance(added, Unfit) or not _can_follow(old.profile.layout):
             return None
         assert (len(added.values) if added else 0) == self._runs.lengths[self._runs.is_added].sum()
-        old = _unpacked(device, old, self._version.profile.rows)
+        old = unpacked(device, old, self._version.profile.rows)
+        layout, known = old.profile
         nulls, valid = known.nulls + (added.values.null_count if added else 0), None
         if nulls:
             flags = added.values.is_valid().to_numpy() if added else None
@@ -78,18 +74,4 @@ class Splicer:
 
 
 def _can_follow(layout: ColumnLayout) -> bool:
-    return not (layout.has_odd_rows or layout.scales_vary or layout.encoding in _RELOADED)
-
-
-def _unpacked(device: Device, column: OnDevice, rows: int) -> OnDevice:
-    """A table that changes keeps its columns plain, so that they can be appended to."""
-    layout, known = column.profile
-    if layout.packing is None:
-        return column
-    buffers = dict(column.buffers)
-    values = device.memory.allocate_exact(rows * layout.width + PADDING)
-    parameters = send(device, np.array([rows, layout.width, *layout.packing], np.uint64))
-    given = [parameters, buffers[Part.VALUES], buffers.pop(Part.BASES, None), values]
-    device.launch(fixed_kernel(device, "unpack"), -(-rows // _TILE_ROWS), _TILE_ROWS, given)
-    device.finish()
-    return OnDevice(ColumnProfile(layout._replace(packing=None), known), buffers | {Part.VALUES: values})
+    return not (layout.has_odd_rows or layout.scales_vary or layout.encoding is Encoding.VARYING)

@@ -5,7 +5,7 @@ import pytest
 import strom_sqla
 from strom_sqla import store
 from strom_sqla.plan.statistics import Encoding, Packing
-from strom_sqla.store import arrays, deltas
+from strom_sqla.store import arrays, deltas, unpacking
 from strom_sqla.store.encoding import strings
 from strom_sqla.store.memory import placement
 from tests import hostile
@@ -24,6 +24,7 @@ CREATE = f"""CREATE TABLE t AS SELECT i AS id, CAST(i - i % 3 AS integer) AS par
         || i || CASE WHEN i % 1999 = 0 THEN chr(1000 + CAST(i AS integer) % 500) ELSE 'ab' END END AS note
     FROM generate_series(1, {ROWS}) AS s(i)"""
 NUMBERS = ("id", "parent", "moment", "cents", "wide", "maybe", *(f"b{bits}" for bits in BITS))
+SMALLER_TEXTS = [Encoding.SHARED, Encoding.COMPRESSED]
 SUMS = ", ".join(f"sum({name} * (id % 5))" for name in NUMBERS)
 
 
@@ -57,7 +58,7 @@ def test_a_scan_reads_every_packing(table, schedule):
 def test_a_join_gathers_packed_values_and_texts(table):
     columns = ", ".join(f"b.{name}" for name in (*NUMBERS, "page", "note"))
     assert_same(table, f"SELECT a.id, {columns} FROM t a JOIN t b ON b.id = a.b17 WHERE a.b5 = 0 ORDER BY 1")
-    assert [layouts(table)[name].encoding for name in ("page", "note")] == [Encoding.SHARED, Encoding.COMPRESSED]
+    assert [layouts(table)[name].encoding for name in ("page", "note")] == SMALLER_TEXTS
 
 
 def test_zone_maps_bound_packed_values(table, schedule):
@@ -116,11 +117,14 @@ def test_a_join_is_cut_at_packed_keys(table, monkeypatch):
 @pytest.mark.parametrize("least_rows", [0, ROWS + 1], ids=["delta", "copy"])
 def test_a_table_that_changes_gets_plain_columns(postgres_database, monkeypatch, least_rows):
     monkeypatch.setattr(deltas, "LEAST_ROWS", least_rows)
+    monkeypatch.setattr(unpacking, "_MEASURED_ROWS", 15_000)
     postgres_database.run(CREATE, "ALTER TABLE t ADD PRIMARY KEY (id)")
     strom_sqla.track(postgres_database.plain, "t")
     statement = "SELECT id, moment, cents, maybe, kind, page, note FROM t WHERE b5 = 3 OR id < 9 ORDER BY id"
     assert_same(postgres_database, statement)
     assert layouts(postgres_database)["moment"].packing
+    assert [layouts(postgres_database)[name].encoding for name in ("page", "note")] == SMALLER_TEXTS
+    monkeypatch.setattr(store.DeviceStorage, "keep", lambda *_: pytest.fail("A column was loaded again."))
     for change in "DELETE FROM t WHERE id = 2", "UPDATE t SET cents = 77, kind = 'new', note = 'x' WHERE id = 5":
         postgres_database.run(change)
         assert_same(postgres_database, statement)

@@ -16,7 +16,7 @@ MOST_BITS = 31
 _MOST_KEPT = 0.8  # of the plain bits, for packing to be worth its instructions
 _LEAST_SAVED_BY_FRAMES = 4  # bits, for them to be worth a second load
 _TRIED_ROWS = 2**14
-_BATCH_ROWS = 2**19
+_BATCH_ROWS = 2**18
 _GROUP = 8  # values, which take whole bytes
 
 

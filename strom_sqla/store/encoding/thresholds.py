@@ -8,13 +8,13 @@ from strom_sqla.device import Device
 from strom_sqla.errors import Declined
 
 _LEAST_BYTES = 4 << 20  # A smaller column is read from a cache, and saves too little.
+_LEAST_TEXT_BYTES = 64 << 20
 _LEAST_MEMORY_TO_SHARE = 512 << 20  # Any piece of a shared column may need all the texts of two chunks.
-# The shares of the device's memory. A GPU reads packed bits as fast as plain ones, but a CPU does not, and compressed
-# text is slower on both for anything but LIKE. So those wait until the room matters.
+# The shares of the device's memory. A CPU scans packed bits more slowly than plain ones, and compressed text is slower
+# on any device for all but LIKE. So those wait until the room matters.
 _PACKED_ON_GPU = 1 / 2048
-_PACKED_ON_CPU = 1 / 32
 _COMPRESSED_ON_GPU = 1 / 32
-_COMPRESSED_ON_CPU = 1 / 8
+_EITHER_ON_CPU = 1 / 8
 
 
 class Thresholds(NamedTuple):
@@ -36,9 +36,9 @@ def thresholds_for(device: Device) -> Thresholds:
             raise Declined(f"STROM_PACKING takes 'always' or 'never', not {forced!r}.")
         return _FORCED[forced]
     memory = device.memory.limit
-    packed, compressed = (_PACKED_ON_CPU, _COMPRESSED_ON_CPU) if device.is_cpu else (_PACKED_ON_GPU, _COMPRESSED_ON_GPU)
+    packed, compressed = (_EITHER_ON_CPU, _EITHER_ON_CPU) if device.is_cpu else (_PACKED_ON_GPU, _COMPRESSED_ON_GPU)
     return Thresholds(
         packed=max(memory * packed, _LEAST_BYTES),
-        shared=16 * _LEAST_BYTES if memory >= _LEAST_MEMORY_TO_SHARE else math.inf,
-        compressed=max(memory * compressed, 16 * _LEAST_BYTES),
+        shared=_LEAST_TEXT_BYTES if memory >= _LEAST_MEMORY_TO_SHARE else math.inf,
+        compressed=max(memory * compressed, _LEAST_TEXT_BYTES),
     )
