@@ -13,6 +13,7 @@ class Tuning:
     probe_limit: int = 256  # slots tried before a hash table counts as full
     # An expression over one dictionary column is computed once per value if there are this many rows for each.
     rows_per_lookup_entry: int = 16
+    rows_per_shared_entry: int = 2
     least_lookup_rows: int = 50_000
     least_sifted_rows: int = 2_000
     gpu_group_size: int = 256

@@ -30,6 +30,7 @@ INLINE bool text_equal(text a, text b) {
     if (a.length != b.length) return false;
     // From the end, where names and codes tend to differ.
     if (a.length >= 8) {
+        if (a.bytes == b.bytes) return true;  // as rows that share an entry do
         for (uint i = a.length; i > 8; i -= 8) {
             if (text_word(a, i - 8) != text_word(b, i - 8)) return false;
         }

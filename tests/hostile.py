@@ -15,6 +15,7 @@ HOSTILE = tuning.Tuning(
     hash_mask=0,
     probe_limit=2**30,
     rows_per_lookup_entry=0,
+    rows_per_shared_entry=0,
     least_lookup_rows=0,
     least_sifted_rows=0,
     sorted_block=8,

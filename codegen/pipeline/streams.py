@@ -11,15 +11,15 @@ from itertools import takewhile
 from strom_sqla.codegen.buffers import Count, FirstRow
 from strom_sqla.codegen.emit.builder import ProgramBuilder, largest
 from strom_sqla.codegen.emit.kernel import ROW, Kernel
-from strom_sqla.codegen.expressions.lookups import look_up
+from strom_sqla.codegen.expressions.lookups import look_up, look_up_entry
 from strom_sqla.codegen.expressions.scalars import call_function, form_of
 from strom_sqla.codegen.forms import Form, Value
 from strom_sqla.codegen.pipeline.rechecks import rechecked
-from strom_sqla.codegen.rows.compressed import Like, as_like
+from strom_sqla.codegen.rows.compressed import as_like
 from strom_sqla.codegen.rows.relations import Reader, Relation
 from strom_sqla.codegen.rows.zone_maps import ZoneMap, possible
 from strom_sqla.plan import expressions as ex
-from strom_sqla.plan.analysis.conditions import can_fail
+from strom_sqla.plan.analysis.conditions import can_fail, may_raise
 from strom_sqla.plan.expressions import Column, Expression, Rechecked, columns_of, walk
 
 # The share of rows that may pass a sieve, and the share at which it is cheaper to go on with the survivors alone.
@@ -39,23 +39,23 @@ class Row:
         self.index = index
         self._definitions: dict[Column, Callable[[Row], Value]] = {}
         self._values: dict[Expression, Value] = {}
-        self._matchers: dict[Column, tuple[Callable[[Kernel, str, Like], Value], str]] = {}
+        self._shortcuts: dict[Column, tuple[Reader, str]] = {}  # with positions, where expressions may need no text
 
     def define(self, column: Column, definition: Callable[[Row], Value]) -> None:
         self._definitions[column] = definition
-        self._matchers.pop(column, None)
+        self._shortcuts.pop(column, None)
 
     def read_from(self, readers: Mapping[Column, Reader], index: str) -> None:
         for column, reader in readers.items():
             self.define(column, partial(_read, reader, index))
-            if reader.matches:
-                self._matchers[column] = reader.matches, index
+            if reader.matches or reader.entries:
+                self._shortcuts[column] = reader, index
 
     def nested(self) -> Row:
         """This row inside a block that will close, so that what is computed there is forgotten."""
         row = Row(self.kernel, self.index)
         row._definitions, row._values = dict(self._definitions), dict(self._values)
-        row._matchers = dict(self._matchers)
+        row._shortcuts = dict(self._shortcuts)
         return row
 
     def value(self, expression: Expression, role: str = "expression") -> Value:
@@ -65,21 +65,32 @@ class Row:
             elif isinstance(expression, Rechecked):
                 value = rechecked(self.kernel, lambda each, name: self.nested().value(each, name), expression, role)
             else:
-                rest = self._without_likes(expression) if self._matchers else expression
+                rest = self._shortened(expression, is_whole=True) if self._shortcuts else expression
                 columns = {column: self.value(column) for column in columns_of(rest)}
-                lookup = partial(look_up, largest(self.kernel.size) * self.kernel.survival)
-                value = call_function(self.kernel, role, rest, columns, lookup)
+                value = call_function(self.kernel, role, rest, columns, partial(look_up, self._expected_rows))
             self._values[expression] = value
         return self._values[expression]
 
-    def _without_likes(self, expression: Expression) -> Expression:
-        """Puts a column in the place of each LIKE that a reader can decide by itself."""
-        like = as_like(expression)
-        if like is None or like.column not in self._matchers:
-            return ex.map_operands(expression, self._without_likes)
-        (matches, index), column = self._matchers[like.column], private_column(expression)
-        self._values[column] = matches(self.kernel, index, like)
+    @property
+    def _expected_rows(self) -> float:
+        return largest(self.kernel.size) * self.kernel.survival
+
+    def _shortened(self, expression: Expression, is_whole: bool = False) -> Expression:
+        """Puts a column in the place of each part that has a shortcut. All are computed, so a part may not fail."""
+        if (value := self._by_shortcut(expression) if is_whole or not may_raise(expression) else None) is None:
+            return ex.map_operands(expression, self._shortened)
+        self._values[column := private_column(expression)] = value
         return column
+
+    def _by_shortcut(self, expression: Expression) -> Value | None:
+        columns = columns_of(expression)
+        if len(columns) != 1 or columns[0] not in self._shortcuts:
+            return None
+        reader, index = self._shortcuts[columns[0]]
+        if reader.entries:
+            return look_up_entry(self._expected_rows, self.kernel, expression, columns[0], reader.entries, index)
+        like = as_like(expression)
+        return reader.matches(self.kernel, index, like) if like and reader.matches else None
 
     def require(self, condition: Expression, role: str) -> None:
         self.kernel.code.add(f"if (!{self.value(condition, role).is_true}) continue;")

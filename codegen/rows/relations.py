@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from strom_sqla.codegen.buffers import Builtin, ColumnBuffer, Count, Size, WorkBuffer
-from strom_sqla.codegen.emit.kernel import Kernel
+from strom_sqla.codegen.emit.kernel import ROW, Kernel
 from strom_sqla.codegen.faults import Fault
 from strom_sqla.codegen.forms import Coding, Form, Value, varying
 from strom_sqla.codegen.layout import Layout
@@ -19,10 +19,19 @@ from strom_sqla.codegen.values import numbers
 from strom_sqla.codegen.values.conversions import stored_text
 from strom_sqla.plan.expressions import Column
 from strom_sqla.plan.nodes import Scan
-from strom_sqla.plan.statistics import ColumnProfile, Encoding, Part, TableProfile
-from strom_sqla.plan.types import Kind
+from strom_sqla.plan.statistics import ColumnLayout, ColumnProfile, Encoding, Part, TableProfile
+from strom_sqla.plan.types import INT8, Kind
 
 _WIDEST_SPREAD = 0.25  # at which a zone map is worth testing
+
+
+@dataclass(frozen=True, slots=True)
+class Entries:
+    """The texts that a column's rows share."""
+
+    count: int
+    number: Callable[[Kernel, str], Value]  # of the entry of the row at a position
+    text: Callable[[Kernel, str], Value]  # of the entry whose number is the kernel's row, or NULL under a condition
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +42,7 @@ class Reader:
     is_plain: bool = False  # reading it is one load, which cannot fail
     zone_map: ZoneMap | None = None  # where rows that are near each other have like values
     matches: Callable[[Kernel, str, compressed.Like], Value] | None = None  # where that costs less than reading it
+    entries: Entries | None = None
 
     def read_if(self, kernel: Kernel, index: str, condition: str) -> Value:
         """NULL, and no read, unless the condition holds."""
@@ -65,23 +75,15 @@ def table_relation(scan: Scan, profile: TableProfile) -> Relation:
 
 def _column_reader(column: Column, profile: ColumnProfile, part: Parts, table: TableProfile) -> Reader:
     type, (stored_as, known), encoding = column.type, profile, profile.layout.encoding
+    if encoding in (Encoding.TEXT, Encoding.SHARED, Encoding.COMPRESSED):
+        return _text_reader(column, stored_as, part, table)
     stored = Form(type, stored_as.nullable, known.minimum, known.maximum, stored_as.scale)
-    if encoding in (Encoding.TEXT, Encoding.SHARED):
-        stored = Form(type, stored.nullable, heaps=(part(Part.BYTES),))
-    elif encoding is Encoding.COMPRESSED:
-        stored = Form(type, stored.nullable, heaps=(Builtin.SCRATCH,))
-    elif stored_as.dictionary is not None:
+    if stored_as.dictionary is not None:
         coding = Coding(stored_as.dictionary, type.collation, part(Part.OFFSETS), part(Part.BYTES))
         stored = Form(type, stored.nullable, 0, max(len(stored_as.dictionary.values) - 1, 0), coding=coding)
     elif encoding is Encoding.VARYING:
         stored = varying(type, stored.nullable, stored.scale)
     form = varying(type, stored.nullable, stored.scale) if stored_as.scales_vary else stored
-
-    def text(kernel: Kernel, index: str) -> str:
-        kernel.reads_text_at(index)
-        if encoding is Encoding.SHARED:
-            index = kernel.let("uint", load_stored(kernel, stored_as, part, index), "entry")
-        return stored_text(kernel, part(Part.OFFSETS), part(Part.BYTES), index, UNSIGNED[stored_as.width])
 
     def code(kernel: Kernel, index: str) -> str:
         values = part(Part.VALUES)
@@ -93,29 +95,17 @@ def _column_reader(column: Column, profile: ColumnProfile, part: Parts, table: T
                 return load_stored(kernel, stored_as, part, index)
             case Encoding.FLOAT:
                 return kernel.load(values, stored.ctype.value, index)
-            case Encoding.TEXT | Encoding.SHARED:
-                return text(kernel, index)
-            case Encoding.COMPRESSED:
-                return compressed.expanded(kernel, part(Part.SYMBOLS), text(kernel, index))
             case Encoding.VARYING:
                 words = kernel.let("long3", f"vload3({index}, {kernel.reads(values, 'long', 'column')})")
                 return f"(numeric){{{{{words}.x, {words}.y}}, (int){words}.z}}"
-            case Encoding.WIDE:
+            case _:
                 pair = kernel.let("long2", f"{kernel.reads(values, 'long2', 'column')}[{index}]")
                 if type.kind is Kind.INTERVAL:
                     return f"(interval){{{pair}.x, (int){pair}.y, (int)({pair}.y >> 32)}}"
                 return f"{pair}.x" if stored.is_narrow else f"(numeric){{{{{pair}.x, {pair}.y}}, {stored.scale}}}"
 
-    def is_null(kernel: Kernel, index: str) -> str:
-        if not stored.nullable:
-            return "false"
-        return kernel.let("bool", f"!bit_is_set({kernel.reads(part(Part.VALIDITY), 'uint', 'valid')}, {index})", "null")
-
-    def matches(kernel: Kernel, index: str, like: compressed.Like) -> Value:
-        return compressed.matches(kernel, part(Part.SYMBOLS), text(kernel, index), is_null(kernel, index), like)
-
     def read(kernel: Kernel, index: str) -> Value:
-        null = is_null(kernel, index)
+        null = _is_null(kernel, stored_as, part, index)
         if stored_as.has_odd_rows:
             kernel.fail_if(f"bit_is_set({kernel.reads(part(Part.ODD), 'uint', 'odd')}, {index})", Fault.CANNOT_HOLD)
         value = kernel.value(stored, code(kernel, index), null)
@@ -125,8 +115,6 @@ def _column_reader(column: Column, profile: ColumnProfile, part: Parts, table: T
         shown = f"numeric_rescale(cx, {numbers.as_numeric(kernel, value)}, {scale})"
         return numbers.from_numeric(kernel, form, shown, null)
 
-    if encoding is Encoding.COMPRESSED:
-        return Reader(form, read, matches=matches)
     in_order = encoding is Encoding.INTEGER and known.unique and known.ascending and not stored_as.scales_vary
     is_plain = encoding in (Encoding.INTEGER, Encoding.CODED, Encoding.FLOAT)
     is_plain &= not (stored_as.scales_vary or stored_as.has_odd_rows)
@@ -134,6 +122,43 @@ def _column_reader(column: Column, profile: ColumnProfile, part: Parts, table: T
     if is_plain and encoding is Encoding.INTEGER and known.spread <= _WIDEST_SPREAD and not table.is_piece:
         zone_map = ZoneMap(part(Part.ZONE_MAP), replace(stored, nullable=False), known.spread * stored.span)
     return Reader(form, read, in_order and stored.span == table.rows and not table.may_have_fewer, is_plain, zone_map)
+
+
+def _text_reader(column: Column, layout: ColumnLayout, part: Parts, table: TableProfile) -> Reader:
+    """Of text without a dictionary."""
+    is_shared, is_compressed = layout.encoding is Encoding.SHARED, layout.encoding is Encoding.COMPRESSED
+    form = Form(column.type, layout.nullable, heaps=(Builtin.SCRATCH if is_compressed else part(Part.BYTES),))
+
+    def stored(kernel: Kernel, number: str) -> str:
+        kernel.reads_text_at(number)
+        return stored_text(kernel, part(Part.OFFSETS), part(Part.BYTES), number, UNSIGNED[layout.width])
+
+    def number(kernel: Kernel, index: str) -> Value:
+        code = kernel.let("uint", load_stored(kernel, layout, part, index), "entry") if is_shared else index
+        return Value(Form(INT8, layout.nullable), code, _is_null(kernel, layout, part, index))
+
+    def read(kernel: Kernel, index: str) -> Value:
+        kernel.reads_text_at(index)
+        code = stored(kernel, (own := number(kernel, index)).code)
+        code = compressed.expanded(kernel, part(Part.SYMBOLS), code) if is_compressed else code
+        return kernel.value(form, code, own.null)
+
+    def matches(kernel: Kernel, index: str, like: compressed.Like) -> Value:
+        null = _is_null(kernel, layout, part, index)
+        return compressed.matches(kernel, part(Part.SYMBOLS), stored(kernel, index), null, like)
+
+    def entry(kernel: Kernel, null: str) -> Value:
+        return kernel.value(form, Value(form, "", null).unless_null(stored(kernel, ROW), form.zero), null)
+
+    has_all_entries = is_shared and not (table.may_have_fewer or table.is_piece)
+    entries = Entries(layout.entries, number, entry) if has_all_entries else None
+    return Reader(form, read, matches=matches if is_compressed else None, entries=entries)
+
+
+def _is_null(kernel: Kernel, layout: ColumnLayout, part: Parts, index: str) -> str:
+    if not layout.nullable:
+        return "false"
+    return kernel.let("bool", f"!bit_is_set({kernel.reads(part(Part.VALIDITY), 'uint', 'valid')}, {index})", "null")
 
 
 def packed_readers(buffer: WorkBuffer, layout: Layout, first_word: int = 0) -> list[Reader]:

@@ -88,6 +88,7 @@ class ColumnLayout(NamedTuple):
     dictionary: Dictionary | None = None
     has_odd_rows: bool = False  # They are not NULL, store the minimum, and are left out of the statistics.
     packing: Packing | None = None  # with which an INTEGER's or a code's `width` is only that of its plain form
+    entries: int = 0  # SHARED: how many the whole column has
 
 
 class ColumnStatistics(NamedTuple):

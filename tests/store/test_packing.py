@@ -4,6 +4,7 @@ import pytest
 
 import strom_sqla
 from strom_sqla import store
+from strom_sqla.codegen import tuning
 from strom_sqla.plan.statistics import Encoding, Packing
 from strom_sqla.store import arrays, deltas, unpacking
 from strom_sqla.store.encoding import strings
@@ -70,6 +71,15 @@ def test_zone_maps_bound_packed_values(table, schedule):
 def test_shared_and_compressed_texts_serve_as_keys(table):
     assert_same(table, "SELECT page, count(*), max(note) FROM t GROUP BY page ORDER BY page")
     assert_same(table, "SELECT count(*), count(DISTINCT a.note) FROM t a JOIN t b ON a.note = b.note AND a.id < 999")
+
+
+def test_a_function_of_shared_text_is_computed_once_for_each_entry(table, schedule, monkeypatch):
+    monkeypatch.setattr(tuning, "CURRENT", tuning.Tuning(least_lookup_rows=0))
+    statement = """SELECT upper(right(page, 2)), count(*), sum(CASE WHEN page LIKE '%/1%' THEN id END),
+        sum(CASE WHEN id > 99 THEN 1000 // (length(page) - 27) END) FROM t GROUP BY 1 ORDER BY 1"""
+    assert_same(table, statement)
+    with table.engine.connect() as connection:
+        assert " entry_1(kern_context" in str(strom_sqla.explain(connection, statement))
 
 
 def test_like_runs_on_the_codes(table, schedule):

@@ -83,7 +83,7 @@ def shared(chunks: Sequence[pa.Array], plain_bytes: int) -> Encoded | None:
     if nulls:
         flags = [np.ones(len(each), bool) if (valid := validity(each)) is None else valid for each in chunks]
         parts[Part.VALIDITY] = bitmap_of(np.concatenate(flags))
-    layout = ColumnLayout(Encoding.SHARED, plain.layout.width, nulls > 0, packing=packing)
+    layout = ColumnLayout(Encoding.SHARED, plain.layout.width, nulls > 0, packing=packing, entries=count)
     known = ColumnStatistics(nulls, length=plain_bytes // rows, shrinkage=share)
     return Encoded(ColumnProfile(layout, known), parts, rows)
 
