@@ -22,12 +22,29 @@ INLINE uint expanded_length(global const ulong *symbols, text codes) {
     return length;
 }
 
+INLINE void store_bytes(global ulong *target, ulong word, uint first, uint end) {
+    for (uint i = first; i < end; i++) ((global uchar *)target)[i] = word >> 8 * i;
+}
+
+// Writes aligned words, but for the first and the last, which other texts share.
 INLINE void expand(global const ulong *symbols, text codes, global uchar *out) {
+    uint skipped = (size_t)out & 7, filled = skipped;
+    global ulong *target = (global ulong *)(out - skipped);
+    ulong word = 0;
     for (uint i = 0; i < codes.length; i++) {
         const uint code = codes.bytes[i];
-        ulong symbol = code == SYMBOL_ESCAPE ? 1UL << 56 | codes.bytes[++i] : symbols[code];
-        for (uint left = symbol_length(symbol); left; left--, symbol >>= 8) *out++ = symbol;
+        const ulong symbol = code == SYMBOL_ESCAPE ? 1UL << 56 | codes.bytes[++i] : symbols[code];
+        const ulong bytes = symbol << 8 >> 8;
+        word |= bytes << 8 * filled;
+        filled += symbol_length(symbol);
+        if (filled >= 8) {
+            if (skipped) store_bytes(target, word, skipped, 8);
+            else *target = word;
+            target++, skipped = 0, filled -= 8;
+            word = bytes >> 8 * (symbol_length(symbol) - filled);
+        }
     }
+    store_bytes(target, word, skipped, filled);
 }
 
 // The text itself, in the scratch buffer.

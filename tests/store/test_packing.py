@@ -73,7 +73,7 @@ def test_shared_and_compressed_texts_serve_as_keys(table):
     assert_same(table, "SELECT count(*), count(DISTINCT a.note) FROM t a JOIN t b ON a.note = b.note AND a.id < 999")
 
 
-def test_a_function_of_shared_text_is_computed_once_for_each_entry(table, schedule, monkeypatch):
+def test_a_function_of_shared_text_is_computed_once_for_each_entry(table, monkeypatch):
     monkeypatch.setattr(tuning, "CURRENT", tuning.Tuning(least_lookup_rows=0))
     statement = """SELECT upper(right(page, 2)), count(*), sum(CASE WHEN page LIKE '%/1%' THEN id END),
         sum(CASE WHEN id > 99 THEN 1000 // (length(page) - 27) END) FROM t GROUP BY 1 ORDER BY 1"""
@@ -99,7 +99,7 @@ def test_like_runs_on_the_codes(table, schedule):
 
 def test_the_database_takes_a_pattern_with_too_many_states(table):
     assert_same(table, f"SELECT count(*) FROM t WHERE note LIKE '%{'a' * 126}%'")
-    assert_declined(table, f"SELECT count(*) FROM t WHERE note LIKE '%{'a' * 127}%'", "")
+    assert_declined(table, f"SELECT count(*) FROM t WHERE note LIKE '%{'a' * 127}%'", "cannot hold")
 
 
 def kept_nowhere(*given, keep=store.DeviceStorage.keep):
@@ -140,3 +140,17 @@ def test_a_table_that_changes_gets_plain_columns(postgres_database, monkeypatch,
         assert_same(postgres_database, statement)
     assert not any(layout.packing for layout in layouts(postgres_database).values())
     assert layouts(postgres_database)["note"].encoding is Encoding.TEXT
+
+
+def test_only_a_column_that_takes_much_of_the_memory_is_packed(duckdb_database, monkeypatch):
+    monkeypatch.delenv("STROM_PACKING")
+    monkeypatch.setattr(arrays, "CHUNK_ROWS", 2**20)
+    duckdb_database.run("CREATE TABLE t AS SELECT i AS id, i % 3 AS small FROM range(2200000) r(i)")
+    engine = duckdb_database.accelerated(strom_memory_limit="64MiB")
+    assert_same(engine, "SELECT sum(id * small) FROM t")
+    assert [round(8 * each.nbytes / each.rows) for each in strom_sqla.cache_info(engine)] == [6, 8]
+
+
+def test_an_unknown_setting_is_named(table, monkeypatch):
+    monkeypatch.setenv("STROM_PACKING", "sometimes")
+    assert_declined(table, "SELECT sum(id) FROM t", "STROM_PACKING takes")

@@ -11,10 +11,10 @@ _LEAST_BYTES = 4 << 20  # A smaller column is read from a cache, and saves too l
 _LEAST_TEXT_BYTES = 64 << 20
 _LEAST_MEMORY_TO_SHARE = 512 << 20  # Any piece of a shared column may need all the texts of two chunks.
 # The shares of the device's memory. A CPU scans packed bits more slowly than plain ones, and compressed text is slower
-# on any device for all but LIKE. So those wait until the room matters.
+# for all but LIKE, so those wait until the room matters. A CPU would expand text more slowly than the database does.
 _PACKED_ON_GPU = 1 / 2048
+_PACKED_ON_CPU = 1 / 8
 _COMPRESSED_ON_GPU = 1 / 32
-_EITHER_ON_CPU = 1 / 8
 
 
 class Thresholds(NamedTuple):
@@ -36,7 +36,7 @@ def thresholds_for(device: Device) -> Thresholds:
             raise Declined(f"STROM_PACKING takes 'always' or 'never', not {forced!r}.")
         return _FORCED[forced]
     memory = device.memory.limit
-    packed, compressed = (_EITHER_ON_CPU, _EITHER_ON_CPU) if device.is_cpu else (_PACKED_ON_GPU, _COMPRESSED_ON_GPU)
+    packed, compressed = (_PACKED_ON_CPU, math.inf) if device.is_cpu else (_PACKED_ON_GPU, _COMPRESSED_ON_GPU)
     return Thresholds(
         packed=max(memory * packed, _LEAST_BYTES),
         shared=_LEAST_TEXT_BYTES if memory >= _LEAST_MEMORY_TO_SHARE else math.inf,
