@@ -11,7 +11,7 @@ from strom_sqla.store.encoding import bit_packing
 from strom_sqla.store.encoding.building import encode
 from strom_sqla.store.encoding.columns import sliced
 
-ROWS = 40_001
+ROWS = 40_003
 
 
 @pytest.fixture(autouse=True)

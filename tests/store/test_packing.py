@@ -68,6 +68,7 @@ def test_zone_maps_bound_packed_values(table, schedule):
         assert assert_same(table, f"SELECT count(*) FROM t WHERE {within}")[0][0] > 10
 
 
+@pytest.mark.long
 def test_shared_and_compressed_texts_serve_as_keys(table):
     assert_same(table, "SELECT page, count(*), max(note) FROM t GROUP BY page ORDER BY page")
     assert_same(table, "SELECT count(*), count(DISTINCT a.note) FROM t a JOIN t b ON a.note = b.note AND a.id < 999")
@@ -82,7 +83,7 @@ def test_a_function_of_shared_text_is_computed_once_for_each_entry(table, monkey
         assert " entry_1(kern_context" in str(strom_sqla.explain(connection, statement))
 
 
-def test_like_runs_on_the_codes(table, schedule):
+def test_like_runs_on_the_codes(table):
     for prefix, part, other, suffix in [
         ("aab", "aab", "ab", "ab"),
         ("b q", "ababc", "ü", "1ab"),
@@ -124,7 +125,7 @@ def test_a_join_is_cut_at_packed_keys(table, monkeypatch):
     assert_same(table, "SELECT count(*), sum(a.b9 * b.b11) FROM t a JOIN t b ON a.parent = b.id")
 
 
-@pytest.mark.parametrize("least_rows", [0, ROWS + 1], ids=["delta", "copy"])
+@pytest.mark.parametrize("least_rows", [0, pytest.param(ROWS + 1, marks=pytest.mark.long)], ids=["delta", "copy"])
 def test_a_table_that_changes_gets_plain_columns(postgres_database, monkeypatch, least_rows):
     monkeypatch.setattr(deltas, "LEAST_ROWS", least_rows)
     monkeypatch.setattr(unpacking, "_MEASURED_ROWS", 15_000)
