@@ -13,6 +13,7 @@ from strom_sqla.store.encoding.columns import CODECS
 from strom_sqla.store.memory import placement
 from strom_sqla.store.memory.columns import StoredColumn
 from strom_sqla.store.runs import BITS, Items, Runs, splice
+from strom_sqla.store.unpacking import unpacked
 from strom_sqla.store.version import TableVersion
 
 
@@ -45,10 +46,11 @@ class Splicer:
         self, device: Device, old: OnDevice, added: SourceColumn | Unfit | None, sql_type: SqlType
     ) -> OnDevice | None:
         """Returns None if the column needs another encoding, and so has to be loaded whole."""
-        layout, known = old.profile
-        if isinstance(added, Unfit) or not _can_follow(layout):
+        if isinstance(added, Unfit) or not _can_follow(old.profile.layout):
             return None
         assert (len(added.values) if added else 0) == self._runs.lengths[self._runs.is_added].sum()
+        old = unpacked(device, old, self._version.profile.rows)
+        layout, known = old.profile
         nulls, valid = known.nulls + (added.values.null_count if added else 0), None
         if nulls:
             flags = added.values.is_valid().to_numpy() if added else None
