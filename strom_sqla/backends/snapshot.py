@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from strom_sqla.backends.changes import Fetched, Held, Way
 from strom_sqla.backends.columns import SourceColumn, Unfit
@@ -17,8 +17,6 @@ from strom_sqla.sql.row_conditions import RowCondition
 from strom_sqla.sql.text.literals import Literal
 
 Columns: TypeAlias = Mapping[Table, Sequence[ColumnKey]]  # none, to learn only the row count
-# Takes an object and the bytes that a fetch will hold for as long as that lives. It raises if memory is short.
-Reserve: TypeAlias = Callable[[object, int], None]
 # Can be pickled. Where the source is out of reach, or not the same, it raises Declined.
 RemoteRead: TypeAlias = Callable[[], AbstractContextManager[Mapping[ColumnKey, SourceColumn | Unfit]]]
 Exported: TypeAlias = Callable[[Sequence[ColumnKey], range], RemoteRead]  # for some columns and rows
@@ -26,6 +24,17 @@ Input: TypeAlias = tuple[int, Mapping[ColumnKey, SourceColumn | Unfit]]  # its n
 
 MOST_INPUT_ROWS = 1_000_000
 INPUT_CHANGED = Cause.CHANGED_MEANWHILE("The columns of a table function or a frame have changed.")
+
+
+class LoadMemory(Protocol):
+    """The host's."""
+
+    @property
+    def room_in_transit(self) -> int:
+        """How many bytes a load may still take."""
+
+    def reserve(self, owner: object, nbytes: int) -> None:
+        """Counts them for as long as `owner` lives. Raises if memory is short."""
 
 
 class ComputationFailed(Declined):
@@ -95,7 +104,7 @@ class Snapshot(ABC):
         """Returns whether the statements that the connection has run since the check saw the same rows."""
 
     @abstractmethod
-    def fetch(self, columns: Columns, held: Mapping[Table, Held], reserve: Reserve) -> Fetched:
+    def fetch(self, columns: Columns, held: Mapping[Table, Held], memory: LoadMemory) -> Fetched:
         """Reads whole columns, and the changes to the tables that are `held`."""
 
     @abstractmethod

@@ -135,7 +135,7 @@ class Refresh:
             t for t in shared if (t, wanted[t][0]) in self._too_large or storage.reads_itself(snapshot, t, wanted[t])
         ]
         self._asked = [(table, key) for table, keys in wanted.items() for key in keys]
-        fetched = snapshot.fetch(wanted | dict.fromkeys(by_storage, ()), held, placement.host.reserve)
+        fetched = snapshot.fetch(wanted | dict.fromkeys(by_storage, ()), held, placement.host)
         made = {table: new for table, plan in plans.items() if (new := self._next(table, plan, fetched))}
         # After a fetch in a later snapshot, only what it gave is known to belong together.
         self._current = self._current | set(made) if fetched.in_snapshot else set(made)

@@ -140,10 +140,22 @@ def test_a_dictionary_is_in_the_order_of_the_collation(connect_postgres):
 
 
 def test_numbers_at_the_edges_of_narrower_types_are_fetched_unchanged(duckdb_database, monkeypatch):
-    monkeypatch.setattr("strom_sqla.backends.duckdb.snapshot.NARROWED_ROWS", 0)
+    monkeypatch.setattr("strom_sqla.backends.duckdb.load.fetch.LEAST_NARROWED_ROWS", 0)
     edges = [sign * 2**bits + step for bits in (7, 15, 31) for sign in (1, -1) for step in (-1, 0)]
     values = [f"{edge}::BIGINT" for edge in edges] + [f"({edge} * 0.01)::DECIMAL(14, 2)" for edge in edges]
     values += ["NULL::BIGINT", "200::UBIGINT", f"{2**64 - 1}::UBIGINT"]
     columns = ", ".join(f"if(i = 1, {value}, NULL) AS c{at}" for at, value in enumerate(values))
     duckdb_database.run(f"CREATE TABLE t AS SELECT {columns} FROM range(2) AS r(i)")
     assert len(assert_same(duckdb_database, "SELECT * FROM t")) == 2
+
+
+def test_a_table_is_fetched_in_slabs_across_deleted_and_uncommitted_rows(duckdb_database, monkeypatch):
+    monkeypatch.setattr("strom_sqla.backends.duckdb.load.fetch._SLAB_ROWS_PER_CORE", 7)
+    duckdb_database.run(
+        "CREATE TABLE t AS SELECT i, 'row ' || i AS name FROM range(700) AS r(i)",
+        "DELETE FROM t WHERE i < 300 OR i % 3 = 0",
+    )
+    with duckdb_database.engine.connect() as connection:
+        assert len(assert_same(connection, "SELECT * FROM t")) == 266
+        connection.exec_driver_sql("INSERT INTO t VALUES (-1, 'new')")
+        assert len(assert_same(connection, "SELECT * FROM t")) == 267

@@ -22,7 +22,7 @@ from strom_sqla.backends.duckdb.load.rechecks import recheck_query
 from strom_sqla.backends.duckdb.load.refresh import ChangeFinder
 from strom_sqla.backends.duckdb.names import GuardedNames
 from strom_sqla.backends.results import OTHER_TYPES, Description, Query
-from strom_sqla.backends.snapshot import INPUT_CHANGED, Columns, Exported, Input, Reserve, Snapshot
+from strom_sqla.backends.snapshot import INPUT_CHANGED, Columns, Exported, Input, LoadMemory, Snapshot
 from strom_sqla.errors import Declined
 from strom_sqla.lru import LruCache
 from strom_sqla.plan.catalog import ColumnKey, Computed, Table, with_formulas
@@ -31,7 +31,7 @@ from strom_sqla.sql import lookup_tables
 from strom_sqla.sql.row_conditions import RowCondition
 from strom_sqla.sql.text.literals import Literal
 
-LARGE_TABLE_ROWS = NARROWED_ROWS = 5_000_000
+LARGE_TABLE_ROWS = 5_000_000
 _first_tokens: LruCache[list[Hashable]] = LruCache(1024)  # under which each large table was first loaded
 
 
@@ -59,7 +59,7 @@ class DuckDBSnapshot(Snapshot):
     def is_current(self) -> bool:
         return list_files(self.guard, self.signatures) == self.signatures
 
-    def fetch(self, columns: Columns, held: Mapping[Table, Held], reserve: Reserve) -> Fetched:
+    def fetch(self, columns: Columns, held: Mapping[Table, Held], memory: LoadMemory) -> Fetched:
         guard = self.guard
         with guard():
             keeps_order = self._keeps_order()
@@ -88,8 +88,8 @@ class DuckDBSnapshot(Snapshot):
             for table in filter(cursors.__contains__, columns):
                 with guard(), self._reader(table, columns[table]) as reader:
                     counts = dict.fromkeys(columns[table], 0)
-                    narrows = isinstance(table.identity, StoredTable) and rows[table] >= NARROWED_ROWS
-                    for key, piece in fetch.stream_columns(reader, table, columns[table], keeps_order, narrows=narrows):
+                    whole = fetch.Whole(rows[table], memory.room_in_transit)
+                    for key, piece in fetch.stream_columns(reader, table, columns[table], keeps_order, whole=whole):
                         counts[key] += len(piece.values)
                         if counts[key] >= rows[table]:  # after which the store keeps the column
                             self._confirm()

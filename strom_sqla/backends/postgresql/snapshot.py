@@ -16,7 +16,7 @@ from strom_sqla.backends.postgresql.freshness import SessionState, require_defin
 from strom_sqla.backends.postgresql.load import fetch, inputs, ranges, rechecks, table_scans
 from strom_sqla.backends.postgresql.load.sync_cursors import SyncCursor, Transactions
 from strom_sqla.backends.results import OTHER_TYPES, Description, Query
-from strom_sqla.backends.snapshot import Columns, ComputationFailed, Exported, Input, Reserve, Snapshot
+from strom_sqla.backends.snapshot import Columns, ComputationFailed, Exported, Input, LoadMemory, Snapshot
 from strom_sqla.errors import Declined
 from strom_sqla.plan.catalog import ColumnKey, Computed, Table, with_formulas
 from strom_sqla.reasons import Cause, Reason
@@ -74,13 +74,13 @@ class PostgresSnapshot(Snapshot):
     def is_current(self) -> bool:
         return bool(self.channel.query(f"SELECT {self.state.snapshot_sql}")[0][0] == self.state.snapshot)
 
-    def fetch(self, columns: Columns, held: Mapping[Table, Held], reserve: Reserve) -> Fetched:
+    def fetch(self, columns: Columns, held: Mapping[Table, Held], memory: LoadMemory) -> Fetched:
         self.waiting.expect_delay()
         keys = with_formulas(
             chain(*columns.values(), *(each.positions for each in held.values() if not each.is_current))
         )
         with self._computing(keys):
-            return fetch.fetch(self.channel, self.sources, columns, held, self.state, reserve, self.pause)
+            return fetch.fetch(self.channel, self.sources, columns, held, self.state, memory, self.pause)
 
     def can_compute(self, table: Table, key: Computed) -> bool:
         return self.names.computed(table, key.formula) == key

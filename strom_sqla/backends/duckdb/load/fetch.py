@@ -4,30 +4,25 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import accumulate, islice, repeat, takewhile
 from typing import Any, NamedTuple
 
 import duckdb
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from strom_sqla import host
 from strom_sqla.backends.columns import (
-    WIDE,
-    WIDE_INTERVAL,
     SourceColumn,
-    array_of,
-    raw_values,
-    spread,
-    uuid_words,
-    validity,
 )
 from strom_sqla.backends.duckdb.catalog import StoredTable
 from strom_sqla.backends.duckdb.connection.watch import WatchedConnection
 from strom_sqla.backends.duckdb.dialect import settings
 from strom_sqla.backends.duckdb.dialect.quoting import identifier
 from strom_sqla.backends.duckdb.files import FileSource, Signature
+from strom_sqla.backends.duckdb.load.exporting import converted, exported, is_wide, narrowed
 from strom_sqla.backends.snapshot import MOST_INPUT_ROWS, ComputationFailed, Input
 from strom_sqla.errors import Declined
 from strom_sqla.plan.catalog import ROW_ID, ColumnKey, Table, with_formulas
@@ -38,9 +33,17 @@ ROW_NUMBER = "row_number() OVER ()"  # the identity of rows that have no rowid
 BLOCK_BITS = 17  # of a rowid, which number the rows within a block
 _BATCH_ROWS, _BATCH_BYTES = 2**20, 12 << 20
 _SAMPLED_ROWS = 2048
-_OUT_OF_RANGE = 2**62
-_NARROW_TYPES = ("TINYINT", 8), ("SMALLINT", 16), ("INTEGER", 32)
-_SIGNED_BY_WIDTH = {1: pa.int8(), 2: pa.int16(), 4: pa.int32(), 8: pa.int64(), 16: WIDE}
+_SLAB_ROWS_PER_CORE = 2**20
+_SLABS_IN_ROOM = 16
+_FIRST_UNCOMMITTED_ROWID = 2**54  # or about twice that
+LEAST_NARROWED_ROWS = 2**20
+
+
+class Whole(NamedTuple):
+    """Says that all of a table's rows are read."""
+
+    rows: int
+    room: int  # bytes of host memory
 
 
 def count_rows(watched: WatchedConnection, table: Table) -> int:
@@ -54,12 +57,11 @@ def stream_columns(
     keeps_order: bool,
     condition: str = "true",
     limit: str = "",
-    narrows: bool = False,
+    whole: Whole | None = None,
 ) -> Iterator[tuple[ColumnKey, SourceColumn]]:
     """Yields each column in pieces, at least one. `keeps_order` says that a plain scan gives the rows in order.
 
-    That is the order of their rowid, or of their file and their place in it. `narrows` spends one more scan of each
-    wide number on its range.
+    That is the order of their rowid, or of their file and their place in it.
     """
     source = source_of(table)
     require_identity(table, keeps_order)
@@ -67,27 +69,80 @@ def stream_columns(
     order = "" if keeps_order else " ORDER BY source.rowid ASC"
     # One column can be encoded while the next is fetched, but a CSV file would be parsed again for each.
     is_parsed = isinstance(source, FileSource) and "parquet" not in source.sql.lower()
+    slabs = whole and _Slabs(watched, table, whole)
     for group in [positions] if is_parsed and positions else [[position] for position in positions]:
         types = [table.column(at).type for at in group]
         values = ", ".join(f"{identity if at == ROW_ID else _value(table, at)} AS c{n}" for n, at in enumerate(group))
-        rows = f"(SELECT {values} FROM {source.sql} AS source WHERE {condition}{order}{limit})"
         tries = {number for number, at in enumerate(group) if with_formulas([at])}
-        selected = [_exported(f"c{n}" + ".value" * (n in tries), sql_type) for n, sql_type in enumerate(types)]
-        if narrows and not tries:
-            selected = [_narrowed(watched, rows, *each) for each in zip(selected, types, strict=True)]
-        query = f"SELECT {', '.join([*selected, *(f'c{number} IS NULL' for number in tries)])} FROM {rows}"
-        for piece in _batches(watched, query, _batch_rows(watched, query, types)):
+        names = [f"c{n}" + ".value" * (n in tries) for n in range(len(group))]
+        selected = [_selected(watched, table, at, name, whole) for at, name in zip(group, names, strict=True)]
+        selected += [f"c{number} IS NULL" for number in tries]
+        rows = f"SELECT {', '.join(selected)} FROM (SELECT {values} FROM {source.sql} AS source WHERE "
+        query = _Query(rows, f"{order}{limit})")
+        row_bytes = _row_bytes(watched, query.where(condition), types)
+        for piece in slabs.read(query, row_bytes) if slabs else _batches(watched, query.where(condition), row_bytes):
             if any(pc.any(failed).as_py() for failed in piece.columns[len(group) :]):
                 raise ComputationFailed
-            yield from zip(group, map(_convert, piece.columns, types), strict=True)
+            yield from zip(group, map(converted, piece.columns, types), strict=True)
+            del piece
+
+
+def _selected(watched: WatchedConnection, table: Table, key: ColumnKey, value: str, whole: Whole | None) -> str:
+    source, sql_type = source_of(table), table.column(key).type
+    is_stored = isinstance(source, StoredTable) and isinstance(key, int)
+    if not (is_stored and whole and whole.rows >= LEAST_NARROWED_ROWS and is_wide(sql_type)):
+        return exported(value, sql_type)
+    own = _value(table, key)  # DuckDB mostly answers from its statistics.
+    [bounds] = watched.ask(f"SELECT system.main.min({own}), system.main.max({own}) FROM {source.sql} AS source")
+    return narrowed(value, sql_type, bounds)
+
+
+class _Query(NamedTuple):
+    before: str
+    after: str
+
+    def where(self, condition: str) -> str:
+        return f"{self.before}{condition}{self.after}"
+
+
+@dataclass
+class _Slabs:
+    """DuckDB makes a whole result on all its threads. A stream passes through one, which the others keep waking."""
+
+    watched: WatchedConnection
+    table: Table
+    whole: Whole
+
+    def read(self, query: _Query, row_bytes: int) -> Iterator[pa.Table]:
+        most_rows = max(max(self.whole.room // _SLABS_IN_ROOM, _BATCH_BYTES) // row_bytes, 1)
+        if has_rowid(self.table):
+            most_rows = min(most_rows, _SLAB_ROWS_PER_CORE * host.cores())
+        if self.whole.rows <= most_rows:
+            yield self._slab(query.where("true"))
+        elif has_rowid(self.table):
+            for start in (starts := range(0, self._committed_end, most_rows)):
+                slab = query.where(f"source.rowid >= {start} AND source.rowid < {start + starts.step}")
+                yield from filter(len, [self._slab(slab)])
+            uncommitted = query.where(f"source.rowid >= {_FIRST_UNCOMMITTED_ROWID}")
+            yield from filter(len, _batches(self.watched, uncommitted, row_bytes))
+        else:
+            yield from _batches(self.watched, query.where("true"), row_bytes)
+
+    @cached_property
+    def _committed_end(self) -> int:
+        rows = f"{source_of(self.table).sql} WHERE rowid < {_FIRST_UNCOMMITTED_ROWID}"
+        return int(self.watched.ask(f"SELECT system.main.max(rowid) FROM {rows}")[0][0] or 0) + 1
+
+    def _slab(self, query: str) -> pa.Table:
+        return self.watched.count(lambda: self.watched.raw.sql(query).to_arrow_table(_BATCH_ROWS))
 
 
 def read_input(watched: WatchedConnection, table: Table, sql: str, positions: Sequence[ColumnKey]) -> Input:
     names = ", ".join(f"c{at}" for at in range(len(table.columns)))
-    selected = ", ".join([*(_exported(f"c{at}", table.column(at).type) for at in positions), "true"])
+    selected = ", ".join([*(exported(f"c{at}", table.column(at).type) for at in positions), "true"])
     query = f"SELECT {selected} FROM ({sql}) AS source({names}) LIMIT {MOST_INPUT_ROWS + 1}"
-    rows = pa.concat_tables(_batches(watched, query, _BATCH_ROWS))
-    return len(rows), {at: _convert(rows.column(n), table.column(at).type) for n, at in enumerate(positions)}
+    rows = pa.concat_tables(_batches(watched, query, 1))
+    return len(rows), {at: converted(rows.column(n), table.column(at).type) for n, at in enumerate(positions)}
 
 
 def tried(sql: str) -> str:
@@ -108,7 +163,7 @@ def read_columns(*arguments: Any, **keywords: Any) -> dict[ColumnKey, SourceColu
     }
 
 
-def _batch_rows(watched: WatchedConnection, query: str, types: Sequence[SqlType]) -> int:
+def _row_bytes(watched: WatchedConnection, query: str, types: Sequence[SqlType]) -> int:
     """Goes by the first rows' strings."""
     names = [f"c{at}" for at in range(len(types))]
     sizes = {Kind.TEXT: "system.main.strlen({})", Kind.BYTES: "system.main.octet_length({})"}
@@ -118,11 +173,11 @@ def _batch_rows(watched: WatchedConnection, query: str, types: Sequence[SqlType]
         if t.kind in sizes
     ]
     sample = f"SELECT {', '.join(means)} FROM (FROM ({query}) LIMIT {_SAMPLED_ROWS}) AS sample({', '.join(names)})"
-    row_bytes = 8 * len(types) + (sum(filter(None, watched.ask(sample)[0])) if means else 0)
-    return max(min(_BATCH_ROWS, int(_BATCH_BYTES // row_bytes)), 1)
+    return 8 * len(types) + (int(sum(filter(None, watched.ask(sample)[0]))) if means else 0)
 
 
-def _batches(watched: WatchedConnection, query: str, rows: int) -> Iterator[pa.Table]:
+def _batches(watched: WatchedConnection, query: str, row_bytes: int) -> Iterator[pa.Table]:
+    rows = max(min(_BATCH_ROWS, _BATCH_BYTES // row_bytes), 1)
     with watched.count(lambda: watched.raw.sql(query).to_arrow_reader(rows)) as reader:
         batches = takewhile(lambda batch: batch is not None, map(watched.read_batch, repeat(reader)))
         yield pa.Table.from_batches(islice(batches, 1), reader.schema)
@@ -203,61 +258,3 @@ def source_of(table: Table) -> StoredTable | FileSource:
 
 def _value(table: Table, key: ColumnKey) -> str:
     return f"source.{identifier(table.columns[key].name)}" if isinstance(key, int) else tried(key.formula.sql)
-
-
-def _exported(value: str, sql_type: SqlType) -> str:
-    """Selects a value in the form that is cheapest to export. None of these can fail."""
-    match sql_type.kind:
-        case Kind.BOOL:
-            return f"{value}::UTINYINT"
-        case Kind.TEXT if sql_type.is_opaque:
-            return f"{value}::VARCHAR"
-        case Kind.ENUM:
-            return f"system.main.enum_code({value})"
-        case Kind.NUMERIC if sql_type.precision and (scale := sql_type.scale or 0) + sql_type.precision < 18:
-            digits = f"system.main.multiply({value}, {10**scale}::DECIMAL({scale + 1}, 0))"
-            return f"{digits}::{'INTEGER' if sql_type.precision < 10 else 'BIGINT'}"
-        case Kind.UUID:
-            return f"system.main.unhex(system.main.replace({value}::VARCHAR, '-', ''))"
-        case Kind.INTERVAL:  # Arrow's own form counts nanoseconds, and overflows silently
-            return f"system.main.date_part(['year', 'month', 'day', 'hour', 'minute', 'microseconds'], {value})"
-        case _:
-            return value
-
-
-def _narrowed(watched: WatchedConnection, rows: str, value: str, sql_type: SqlType) -> str:
-    """Most of a fetch goes into first touching the memory for its values, so they come in as few bytes as hold them."""
-    is_wide = 32 < sql_type.bits <= 64 if sql_type.kind is Kind.INTEGER else value.endswith("::BIGINT")
-    if not is_wide:
-        return value
-    [bounds] = watched.ask(f"SELECT system.main.min({value}), system.main.max({value}) FROM {rows}")
-    largest = max(abs(bound or 0) for bound in bounds)
-    return next((f"{value}::{name}" for name, bits in _NARROW_TYPES if largest < 2 ** (bits - 1)), value)
-
-
-def _convert(column: pa.ChunkedArray, sql_type: SqlType) -> SourceColumn:
-    chunks = [chunk.storage if isinstance(chunk, pa.ExtensionArray) else chunk for chunk in column.chunks]
-    chunks = [_convert_chunk(chunk, sql_type.kind) for chunk in chunks if len(chunk)]
-    return SourceColumn(pa.chunked_array(chunks, None if chunks else pa.null()), scale=sql_type.scale or 0)
-
-
-def _convert_chunk(chunk: pa.Array, kind: Kind) -> pa.Array:
-    match kind:
-        case Kind.TEXT | Kind.BYTES:
-            return chunk.cast(pa.binary() if chunk.type in (pa.string(), pa.binary()) else pa.large_binary())
-        case Kind.UUID:
-            valid, present = validity(chunk), chunk.drop_null().cast(pa.large_binary()).cast(WIDE)
-            return array_of(spread(uuid_words(raw_values(present, "V16")), valid), valid)
-        case Kind.INTERVAL:
-            years, months, days, hours, minutes, microseconds = (raw_values(part, np.int64) for part in chunk.flatten())
-            intervals = np.empty(len(chunk), WIDE_INTERVAL)
-            intervals["months"], intervals["days"] = 12 * years + months, days
-            intervals["microseconds"] = (60 * hours + minutes) * 60_000_000 + microseconds
-            return array_of(intervals, validity(chunk))
-        case Kind.TIMESTAMP if chunk.type.unit == "ns":
-            microseconds, rest = np.divmod(raw_values(chunk, np.int64), 1000)
-            return array_of(np.where(rest == 0, microseconds, _OUT_OF_RANGE), validity(chunk))
-        case _ if pa.types.is_integer(chunk.type) or pa.types.is_floating(chunk.type):
-            return chunk
-        case _:
-            return chunk.view(_SIGNED_BY_WIDTH[chunk.type.byte_width])

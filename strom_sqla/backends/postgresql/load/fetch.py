@@ -16,7 +16,7 @@ from strom_sqla.backends.postgresql.load.streamed_rows import StreamBehind, Stre
 from strom_sqla.backends.postgresql.load.sync_cursors import Moment, Transactions
 from strom_sqla.backends.postgresql.load.table_scans import Source, TableScan, WholeColumns
 from strom_sqla.backends.postgresql.tracking import stream
-from strom_sqla.backends.snapshot import Columns, Reserve
+from strom_sqla.backends.snapshot import Columns, LoadMemory
 from strom_sqla.errors import Declined
 from strom_sqla.plan.catalog import ColumnKey, Computed, Table
 from strom_sqla.plan.types import Kind
@@ -50,20 +50,20 @@ def fetch(
     columns: Columns,
     held: Mapping[Table, Held],
     state: SessionState,
-    reserve: Reserve,
+    memory: LoadMemory,
     pause: Callable[[float], None],
 ) -> Fetched:
     """A load takes long, and other connections could not take part in it if it used the stream."""
     while not columns:
         try:
-            return _fetch(channel, sources, columns, held, state, reserve, pause)
+            return _fetch(channel, sources, columns, held, state, memory, pause)
         except TableWoken:
             continue
         except StreamBehind:
             if not all(known.may_scan for known in held.values()):
                 raise
             break
-    return _fetch(channel, sources, columns, held, state, reserve, None)
+    return _fetch(channel, sources, columns, held, state, memory, None)
 
 
 def _fetch(
@@ -72,7 +72,7 @@ def _fetch(
     columns: Columns,
     held: Mapping[Table, Held],
     state: SessionState,
-    reserve: Reserve,
+    memory: LoadMemory,
     pause: Callable[[float], None] | None,
 ) -> Fetched:
     """Without a way to `pause`, it does not wait for the stream."""
@@ -93,7 +93,7 @@ def _fetch(
     def plan(most_pages: int) -> tuple[dict[Table, Comparison], dict[Table, WholeColumns], list[TableScan]]:
         comparisons = {table: way(channel, table, sources[table], held[table]) for table, way in ways.items()}
         pages = {table: max(min(most_pages, _PIECE_BYTES // size), 1) for table, size in sizes.items()}
-        wholes = {t: WholeColumns(channel, t, sources[t], columns[t], t not in held, pages[t], reserve) for t in wanted}
+        wholes = {t: WholeColumns(channel, t, sources[t], columns[t], t not in held, pages[t], memory) for t in wanted}
         return comparisons, wholes, [*comparisons.values(), *wholes.values()]
 
     told = None

@@ -24,7 +24,7 @@ from strom_sqla.backends.postgresql.load.sync_cursors import Moment, SyncCursor,
 from strom_sqla.backends.postgresql.load.tid_sets import Numbering, Numbers, TidSet
 from strom_sqla.backends.postgresql.row_security import Policies
 from strom_sqla.backends.postgresql.tracking.stream import Stream
-from strom_sqla.backends.snapshot import Reserve
+from strom_sqla.backends.snapshot import LoadMemory
 from strom_sqla.plan.catalog import ROW_ID, ColumnKey, Table, with_formulas
 from strom_sqla.reasons import Cause
 
@@ -189,12 +189,12 @@ class WholeColumns(TableScan):
         positions: Sequence[ColumnKey],
         is_first: bool,
         pages: int,
-        reserve: Reserve,
+        memory: LoadMemory,
     ) -> None:
         """The first fetch of a table makes its sync cursor. A piece has so many pages."""
         self._makes_cursor = is_first and source.is_numbered
         super().__init__(channel, table, source, positions, has_keys=self._makes_cursor)
-        self._reserve = reserve
+        self._memory = memory
         self._has_places = self._makes_cursor or (source.is_numbered and self._numbering.has_members)
         fields = ["NULL::bytea", self._numbering.aggregate if self._has_places else "NULL::bytea", *self._aggregates]
         self.branches = [
@@ -204,7 +204,7 @@ class WholeColumns(TableScan):
     def receive(self, branch: int, rows: int, row: Sequence[Any]) -> None:
         super().receive(branch, rows, row)
         for chunk in filter(None, self._received[branch].chunks.values()):
-            self._reserve(chunk, chunk.nbytes)
+            self._memory.reserve(chunk, chunk.nbytes)
 
     def outcome(self, moment: Moment) -> tuple[int, SyncCursor | None]:
         """Returns the number of rows, and their sync cursor."""
