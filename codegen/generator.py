@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from strom_sqla.codegen.aggregate import grouping
@@ -10,7 +10,7 @@ from strom_sqla.codegen.buffers import Count, FirstRow
 from strom_sqla.codegen.emit.builder import Answerer, ProgramBuilder
 from strom_sqla.codegen.forms import Form
 from strom_sqla.codegen.join import joins
-from strom_sqla.codegen.order import sorting, windows
+from strom_sqla.codegen.order import cutoffs, sorting, windows
 from strom_sqla.codegen.pipeline import row_sink
 from strom_sqla.codegen.pipeline.streams import Stream
 from strom_sqla.codegen.program import OperatorCounts, Program
@@ -83,7 +83,10 @@ class _Walk:
             case nodes.Sort(input, keys):
                 below = self.stream(input, {*wanted, *columns_of(*(key.expression for key in keys))})
                 columns = [column for column in node.outputs if column in wanted]
-                return self._report("sort", below, sorting.sort(below, [keys], columns, keep).stream)
+                order: Sequence[nodes.SortKey] = keys
+                if keep and cutoffs.is_cheap_to_repeat(input):
+                    below, order = cutoffs.cut_off(below, keys, columns, keep)
+                return self._report("sort", below, sorting.sort(below, [order], columns, keep).stream)
             case nodes.Limit(input, count, offset):
                 end = None if count is None else min(offset + count, 2**62)
                 stream = below = self.stream(input, wanted, end)

@@ -8,8 +8,11 @@
 // A race detector cannot know that, so under one it is a real atomic.
 #ifdef STROM_CHECK_RACES
 #define PEEK(pointer) atom_or(pointer, 0)
+#define PEEK_CACHED PEEK
 #else
 #define PEEK(pointer) (*(pointer))
+// It may give an old value, from a GPU's nearest cache. All volatile reads of one word queue at one place.
+#define PEEK_CACHED(pointer) (*(global const ulong *)(pointer))
 #endif
 
 // OpenCL's own `prefetch` does nothing on PoCL.
@@ -153,7 +156,8 @@ ATOMIC_MERGE(local)
 
 // Returns the word that the slot holds, and says whether this call put it there.
 INLINE ulong key_claim(volatile global ulong *word, ulong key, bool *claimed) {
-    ulong seen = PEEK(word);
+    ulong seen = PEEK_CACHED(word);
+    if (seen == 0) seen = PEEK(word);
     if (seen == 0) seen = atom_cmpxchg(word, 0UL, key);
     *claimed = seen == 0;
     return seen == 0 ? key : seen;

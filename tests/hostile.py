@@ -18,6 +18,7 @@ HOSTILE = tuning.Tuning(
     rows_per_shared_entry=0,
     least_lookup_rows=0,
     least_sifted_rows=0,
+    least_cut_rows=0,
     least_contended_rows=0,
     sorted_block=8,
     least_radix_rows=64,
@@ -35,8 +36,8 @@ def apply(patch):
 
 
 def thin_all_rankings(patch):
-    for name, value in ("LEAST_ROWS", 0), ("LEAST_SHRINKING", 0), ("SORT_BUCKETS", 16):
-        patch.setattr(import_module("strom_sqla.plan.passes.optimizations.thin_ranked"), name, value)
+    for name in "LEAST_ROWS", "LEAST_SHRINKING":
+        patch.setattr(import_module("strom_sqla.plan.passes.optimizations.thin_ranked"), name, 0)
 
 
 def flip_all_left_joins(patch):

@@ -3,26 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from strom_sqla.codegen.buffers import Builtin, WorkBuffer, power_of_two
 from strom_sqla.codegen.emit.builder import MOST_ROWS, ProgramBuilder, largest
 from strom_sqla.codegen.emit.kernel import ROW, Kernel
-from strom_sqla.codegen.forms import CType, Value, boolean
 from strom_sqla.codegen.layout import Layout
-from strom_sqla.codegen.pipeline.row_sink import Written, copied, write_rows
+from strom_sqla.codegen.order.sort_keys import KeyWords
+from strom_sqla.codegen.pipeline.row_sink import Written, write_rows
 from strom_sqla.codegen.pipeline.streams import Row, Stream
 from strom_sqla.codegen.program import ANY_SIZE, Word
 from strom_sqla.codegen.rows.packing import pack
 from strom_sqla.codegen.rows.relations import Relation, packed_readers, row_word
-from strom_sqla.codegen.values.comparisons import codes_ascend, in_plain_order, key_of
-from strom_sqla.errors import Declined
 from strom_sqla.plan.expressions import Column
 from strom_sqla.plan.nodes import SortKey
 
-_MOST_KEY_WORDS = 63
 _ENTRY_BYTES = 16
-_ENTRY_KEY_BITS = 96
 # How many runs a GPU's pass merges: first of single rows, then while runs are short or cut short, then for the rest.
 _GPU_FAN_INS = (32, 8, 4)
 _MOST_INSERTED = 128  # A CPU finds up to so many first rows of a block by insertion.
@@ -58,7 +54,7 @@ def sort(
     """Orders by all the keys in turn. Each group of them starts a new word. Only the first `keep` rows are ordered."""
     columns = list(dict.fromkeys(columns))
     layout = Layout([stream.forms[column] for column in columns])
-    keys = _KeyWords()
+    keys = KeyWords()
 
     def encode(_: int, row: Row) -> list[str]:
         for group in key_groups:
@@ -91,61 +87,8 @@ def sort(
     return result
 
 
-class _KeyWords:
-    """Words that compare, as unsigned numbers, in the order of the keys. Text is compared through its reference."""
-
-    def __init__(self) -> None:
-        self.words: list[str] = []
-        self.ends: list[int] = []
-        self.text = 0
-        self.descending_text = 0
-        self._used: dict[int, int] = {}  # by word, the bits up to the end of its last field
-
-    @property
-    def fit_an_entry(self) -> bool:
-        return not self.text and all(64 * word + bits <= _ENTRY_KEY_BITS for word, bits in self._used.items())
-
-    @property
-    def digits(self) -> list[tuple[int, int]]:
-        """The word and the shift of each byte that a field touches, the least significant first."""
-        return [(word, 56 - bits) for word, used in self._used.items() for bits in range(0, used, 8)][::-1]
-
-    def add(self, row: Row, keys: Sequence[SortKey]) -> None:
-        parts = [(part, descending) for key in keys for part, descending in _parts(row, key)]
-        layout = Layout([part.form for part, _ in parts])
-        inverted = [0] * layout.words
-        for fields, (part, descending) in zip(layout.fields, parts, strict=True):
-            for (field,) in fields:
-                self._used[len(self.words) + field.word] = 64 - field.shift
-                if part.form.ctype is CType.TEXT:
-                    self.text |= 1 << len(self.words) + field.word
-                    self.descending_text |= descending << len(self.words) + field.word
-                elif descending:
-                    inverted[field.word] |= field.mask << field.shift
-        words = pack(layout, row.kernel, [part for part, _ in parts])
-        self.words += [f"({word}) ^ {mask:#x}UL" if mask else word for word, mask in zip(words, inverted, strict=True)]
-        self.ends.append(len(self.words))
-        if len(self.words) > _MOST_KEY_WORDS:
-            raise Declined(f"The keys of a sort take more than {_MOST_KEY_WORDS * 8} bytes.")
-
-
-def _parts(row: Row, key: SortKey) -> list[tuple[Value, bool]]:
-    """Values that are never NULL, each with whether it descends."""
-    kernel, value = row.kernel, row.value(key.expression, "sort_key")
-    if value.form.is_text and not codes_ascend(value.form):
-        value = in_plain_order(kernel, value)
-    if value.form.ctype is CType.TEXT:
-        kernel.use_scratch()  # the fixed kernel reads one heap
-        value = copied(row, value, "cx")
-    parts = [(boolean(value.null), key.nulls_first)] if value.form.nullable else []
-    for part in key_of(kernel, value):
-        form = replace(part.form, nullable=False)
-        parts.append((kernel.value(form, part.unless_null(part.code, form.zero)), key.descending))
-    return parts
-
-
 def _launch_radix_passes(
-    program: ProgramBuilder, written: Written, keys: _KeyWords, entries: WorkBuffer, half_word: int, needed_at: range
+    program: ProgramBuilder, written: Written, keys: KeyWords, entries: WorkBuffer, half_word: int, needed_at: range
 ) -> None:
     count, buffers = written.count, (written.rows, entries, WorkBuffer(_RADIX_COUNTS, 4))
     sizes: list[Word] = [count.counter or 0, count.skip, count.limit, written.size, half_word]
@@ -161,7 +104,7 @@ def _launch_radix_passes(
 def _launch_merges(
     program: ProgramBuilder,
     written: Written,
-    keys: _KeyWords,
+    keys: KeyWords,
     entries: WorkBuffer,
     half_word: int,
     keep: int,

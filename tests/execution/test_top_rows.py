@@ -3,7 +3,8 @@
 import pytest
 
 import strom_sqla
-from tests.database import assert_same
+from strom_sqla.codegen import tuning
+from tests.database import assert_same, assert_same_error
 from tests.hostile import thin_all_rankings
 
 pytestmark = pytest.mark.parametrize(
@@ -28,22 +29,15 @@ def ranked(window, condition):
     return f"SELECT id, place FROM (SELECT id, {window} AS place FROM facts) AS ranked WHERE {condition}"
 
 
-def sorted_share(tables, sql, operator="window"):
+def sorted_share(tables, sql):
     assert assert_same(tables, sql)
-    (sort,) = (each for each in strom_sqla.last_report(tables.engine).operators if each.name == operator)
-    return sort.rows_in / 3001
+    (window,) = (each for each in strom_sqla.last_report(tables.engine).operators if each.name == "window")
+    return window.rows_in / 3001
 
 
 @pytest.mark.parametrize("name", QUERIES)
 def test_few_rows_are_sorted(tables, name):
     assert sorted_share(tables, ranked(*QUERIES[name])) < 0.2
-
-
-@pytest.mark.parametrize("order", ["price DESC NULLS LAST, id", "ratio NULLS FIRST, note, id DESC"])
-def test_few_rows_are_sorted_for_a_limit_within_the_buckets(tables, order):
-    sql = f"SELECT id, kind FROM facts WHERE id > 5 ORDER BY {order} LIMIT {{}}"
-    assert sorted_share(tables, sql.format("3 OFFSET 13"), "sort") < 0.2
-    assert sorted_share(tables, sql.format("3 OFFSET 14"), "sort") > 0.99
 
 
 def test_distinct_on_keeps_partitions_of_only_nulls_and_of_nan(tables):
@@ -69,3 +63,26 @@ def test_a_call_that_reads_later_rows_gets_them_all(tables):
         WINDOW w AS (PARTITION BY hot ORDER BY id)
     ) AS ranked WHERE place <= 2"""
     assert sorted_share(tables, sql) == 1
+
+
+@pytest.mark.parametrize(
+    ("sql", "most_sorted"),
+    [
+        ("SELECT id, note FROM facts WHERE id > 5 ORDER BY price DESC NULLS LAST, note, id LIMIT 3 OFFSET 4", 0.1),
+        ("SELECT id FROM facts ORDER BY ratio NULLS FIRST, id DESC LIMIT 9", 0.2),
+        ("SELECT kind FROM facts ORDER BY kind LIMIT 5", 0.15),  # which all tie
+        ("SELECT id / 3, sum(huge) FROM facts GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 4", 0.34),
+        ("SELECT id FROM facts WHERE hot = 2 AND id < 30 ORDER BY day LIMIT 20", 0.01),
+        ("SELECT id FROM facts ORDER BY id DESC LIMIT 1025", 1),
+    ],
+)
+def test_a_sort_with_a_limit_gets_only_the_rows_within_a_cutoff(tables, monkeypatch, sql, most_sorted):
+    monkeypatch.setattr(tuning, "CURRENT", tuning.Tuning(least_cut_rows=0))
+    assert assert_same(tables, sql)
+    (sort,) = (each for each in strom_sqla.last_report(tables.engine).operators if each.name == "sort")
+    assert sort.rows_in <= most_sorted * 3001
+
+
+def test_a_row_beyond_the_cutoff_still_raises_its_error(tables, monkeypatch):
+    monkeypatch.setattr(tuning, "CURRENT", tuning.Tuning(least_cut_rows=0))
+    assert_same_error(tables, "SELECT id FROM facts ORDER BY id, note, CAST(id * 11 AS SMALLINT) LIMIT 2")

@@ -13,7 +13,6 @@ _OPERATORS = {
     "+": operator.add,
     "-": operator.sub,
     "*": operator.mul,
-    "%": operator.mod,
     "=": operator.eq,
     "<>": operator.ne,
     "<": operator.lt,
@@ -152,8 +151,6 @@ class Interpreter:
                 return not found[0]
             case ex.Cast():
                 return found[0]
-            case ex.Call(ex.DeviceFunction("bucket_of_float")):
-                return int(found[0]) % 4096
         raise NotImplementedError(expression)
 
 

@@ -8,40 +8,23 @@
                                                        Aggregate best := max(x) by k, hash(x) % buckets (t)
 
 The best values of different buckets differ, so a row that is worse than all of them has that many values before it.
-A Limit over a Sort is the case of one partition.
 """
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping
 
 from strom_sqla.plan import expressions as ex
 from strom_sqla.plan.analysis.conditions import MIRRORED, may_raise
 from strom_sqla.plan.analysis.facts import Facts
 from strom_sqla.plan.buckets import bucket_of
 from strom_sqla.plan.building import Copier, any_of, column_for, new_column, not_distinct, projected, share
-from strom_sqla.plan.nodes import (
-    Aggregate,
-    AggregateCall,
-    Filter,
-    Join,
-    JoinKind,
-    Landmark,
-    Limit,
-    Node,
-    Project,
-    Reduction,
-    Scan,
-    Sort,
-    SortKey,
-    Window,
-)
+from strom_sqla.plan.nodes import Aggregate, AggregateCall, Filter, Join, JoinKind, Landmark, Node, Reduction, Window
 from strom_sqla.plan.trees import transform
-from strom_sqla.plan.types import INT8, Kind
+from strom_sqla.plan.types import INT8, Kind, SqlType
 
 LEAST_ROWS = 2**18
 LEAST_SHRINKING = 4
-SORT_BUCKETS = _MOST_BUCKETS = 1024
+_MOST_BUCKETS = 1024
 _LOOK_BACK = {Landmark.ROW, Landmark.PARTITION_START, Landmark.PEERS_START, Landmark.PEER_GROUP}
 _ORDERED_BY_A_NUMBER = (Kind.INTEGER, Kind.FLOAT, Kind.DATE, Kind.TIME, Kind.TIMESTAMP, Kind.TIMESTAMPTZ)
 
@@ -49,42 +32,15 @@ _Marks = Mapping[ex.Expression, object]  # what a window's calls compute, by the
 
 
 def thin_ranked(plan: Node, facts: Facts) -> Node:
-    def thin(node: Node) -> Node:
-        if isinstance(node, Limit) and node.count:
-            return replace(node, input=_thin_sorted(node.input, node.offset + node.count, facts))
-        return _thin_window(node, facts) if isinstance(node, Filter) else node
-
-    return transform(plan, thin)
+    return transform(plan, lambda node: _thin(node, facts) if isinstance(node, Filter) else node)
 
 
-def _thin_sorted(node: Node, limit: int, facts: Facts) -> Node:
-    """A sort with a limit is cheap enough that this pays only for rows that need not be stored to be read twice."""
-    if isinstance(node, Project):
-        return replace(node, input=_thin_sorted(node.input, limit, facts))
-    if not (isinstance(node, Sort) and node.keys and _is_plain_scan(node.input) and _suits(node.keys)):
-        return node
-    # The plan must not depend on the limit, so that another one needs no new kernels.
-    keys = [key for key in node.keys if _suits([key])]
-    values = facts.groups(node.input, [key.expression for key in keys])
-    if facts.rows(node.input) < LEAST_ROWS or values < LEAST_SHRINKING * _survivors(SORT_BUCKETS):
-        return node
-    return Sort(_contenders(node.input, (), keys, ex.Constant(min(limit, 2**62), INT8), SORT_BUCKETS), node.keys)
-
-
-def _is_plain_scan(node: Node) -> bool:
-    while isinstance(node, Filter | Project):
-        if isinstance(node, Filter) and any(isinstance(part, ex.Call) for c in node.conditions for part in ex.walk(c)):
-            return False
-        node = node.input
-    return isinstance(node, Scan)
-
-
-def _thin_window(node: Filter, facts: Facts) -> Node:
+def _thin(node: Filter, facts: Facts) -> Node:
     window = node.input
-    if not isinstance(window, Window) or not window.order or not _suits(window.order):
+    if not isinstance(window, Window) or not window.order or not _suits(window.order[0].expression.type):
         return node
     marks: _Marks = {call.output: call.function for call in window.calls}
-    if not _LOOK_BACK.issuperset(marks.values()):
+    if not _LOOK_BACK.issuperset(marks.values()) or any(may_raise(key.expression) for key in window.order[1:]):
         return node
     limit = next(filter(None, (_limit(condition, marks) for condition in node.conditions)), None)
     if limit is None:
@@ -92,22 +48,15 @@ def _thin_window(node: Filter, facts: Facts) -> Node:
     buckets = limit.value if isinstance(limit, ex.Constant) else facts.values[limit.index]
     if not isinstance(buckets, int) or not 0 < buckets <= _MOST_BUCKETS:
         return node
-    left = facts.groups(window.input, window.partition) * _survivors(buckets)
+    left = facts.groups(window.input, window.partition) * buckets * (1 + math.log(buckets))
     if facts.rows(window.input) < max(LEAST_ROWS, LEAST_SHRINKING * left):
         return node
-    thinned = _contenders(window.input, window.partition, window.order[:1], limit, buckets)
+    thinned = _contenders(window, limit, buckets)
     return Filter(Window(thinned, window.partition, window.order, window.calls), node.conditions)
 
 
-def _suits(order: Sequence[SortKey]) -> bool:
-    type = order[0].expression.type
-    is_number = type.kind in _ORDERED_BY_A_NUMBER or (type.kind is Kind.NUMERIC and type.scale is not None)
-    return is_number and not any(may_raise(key.expression) for key in order[1:])
-
-
-def _survivors(buckets: int) -> float:
-    """How many values it takes to put one into each bucket."""
-    return buckets * (1 + math.log(buckets))
+def _suits(type: SqlType) -> bool:
+    return type.kind in _ORDERED_BY_A_NUMBER or (type.kind is Kind.NUMERIC and type.scale is not None)
 
 
 def _limit(condition: ex.Expression, marks: _Marks) -> ex.Constant | ex.Parameter | None:
@@ -139,21 +88,18 @@ def _is_rank(value: ex.Expression, marks: _Marks) -> bool:
     return marks.get(value) is Landmark.PEER_GROUP
 
 
-def _contenders(
-    node: Node, partition: Sequence[ex.Expression], keys: Sequence[SortKey], limit: ex.Expression, buckets: int
-) -> Node:
-    """They are all the rows if `limit` exceeds the buckets. The first key sets the bar, and all choose the bucket."""
-    key, rows, again = keys[0], share(node), Copier()
+def _contenders(window: Window, limit: ex.Expression, buckets: int) -> Node:
+    """`limit` may be higher in a later execution, and then they are all the rows."""
+    key, rows, again = window.order[0], share(window.input), Copier()
     other_rows, value = again.plan(rows), again.expression(key.expression)
     better, worse = (Reduction.MAX, Reduction.MIN) if key.descending else (Reduction.MIN, Reduction.MAX)
 
-    fine, best = tuple(map(again.expression, partition)), column_for(value)
+    fine, best = tuple(map(again.expression, window.partition)), column_for(value)
     if buckets > 1:
-        bucket = bucket_of([again.expression(each.expression) for each in keys])
-        fine += (ex.Arithmetic(ex.Operator.MODULO, bucket, ex.Constant(buckets, INT8), INT8),)
+        fine += (ex.Arithmetic(ex.Operator.MODULO, bucket_of([value]), ex.Constant(buckets, INT8), INT8),)
     bests = Aggregate(other_rows, tuple(map(column_for, fine)), fine, (AggregateCall(best, better, (value,)),))
 
-    coarse, bar, filled = bests.key_outputs[: len(partition)], column_for(value), new_column(INT8, "filled")
+    coarse, bar, filled = bests.key_outputs[: len(window.partition)], column_for(value), new_column(INT8, "filled")
     calls = AggregateCall(bar, worse, (best,)), AggregateCall(filled, Reduction.COUNT, (best,))
     bars = Aggregate(bests, tuple(map(column_for, coarse)), coarse, calls)
 
@@ -162,5 +108,5 @@ def _contenders(
     )
     has_no_bar = ex.Comparison(ex.Comparator.LESS, filled, limit)
     may_rank = any_of([reaches, has_no_bar, *[ex.IsNull(key.expression)] * key.nulls_first])
-    joined = Join(JoinKind.INNER, rows, bars, (*not_distinct(partition, bars.key_outputs), may_rank))
-    return projected(joined, node.outputs)
+    joined = Join(JoinKind.INNER, rows, bars, (*not_distinct(window.partition, bars.key_outputs), may_rank))
+    return projected(joined, window.input.outputs)
