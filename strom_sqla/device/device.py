@@ -132,6 +132,13 @@ class Device:
             self._hardware.shared.transfers.upload(buffer, content)
         return buffer
 
+    def restore(self, array: Bytes) -> Buffer:
+        """As `upload`, for some or all of a `host_array`."""
+        buffer = self.memory.allocate_exact(len(array))
+        with self.guard():
+            self._hardware.shared.transfers.upload_directly(buffer, array)
+        return buffer
+
     def host_array(self, nbytes: int) -> Bytes:
         """Host memory with undefined contents. It is pinned, where the device has its own and the driver allows."""
         if self._hardware.info.type != "cpu" and _LEAST_PINNED <= nbytes <= self.traits.max_allocation:

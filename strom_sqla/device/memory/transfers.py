@@ -61,6 +61,11 @@ class Transfers:
             for event in events:
                 event.wait()
 
+    def upload_directly(self, target: Buffer, data: Bytes) -> None:
+        """From pinned memory that is several times as fast, and from other memory slower."""
+        if len(data):
+            self._send(target, data, 0).wait()
+
     def write(self, target: Buffer, data: Any) -> None:
         """Queues a copy of a small array or bytes to the start of `target`. The caller may reuse `data` at once."""
         if content := data.tobytes() if isinstance(data, np.ndarray) else bytes(data):

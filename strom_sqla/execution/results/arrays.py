@@ -1,7 +1,8 @@
 """Turns the words of a result into Arrow arrays, with no Python object for a row."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -17,26 +18,35 @@ from strom_sqla.store.encoding.strings import array_of
 _MOST_DIGITS = 38
 _CHUNK_ROWS = 2**16  # few enough that their fields stay in the processor's cache
 
+Chunk = TypeVar("Chunk")
+
 
 def to_arrays(result: Result, types: Sequence[pa.DataType | None]) -> list[pa.ChunkedArray | None]:
     """Gives None for a column without a type, and for one that only Python's values can hold."""
     if result.arrays:
         return list(result.arrays)
 
-    def convert(piece: Packed, start: int) -> list[pa.Array | None]:
-        values = zip(piece.decoder.by_value(piece.rows[start : start + _CHUNK_ROWS]), types, strict=True)
-        return [
-            None if wanted is None else _column(form, parts, piece.text, wanted) for (form, parts), wanted in values
-        ]
+    def convert(at: int, form: Form, parts: Integers, text: bytes) -> pa.Array | None:
+        return None if types[at] is None else _column(form, parts, text, types[at])
 
-    def joined(arrays: Sequence[pa.Array | None]) -> pa.ChunkedArray | None:
-        return None if any(each is None for each in arrays) else pa.chunked_array(arrays)
+    columns = in_chunks(result.pieces, convert)
+    return [None if any(each is None for each in arrays) else pa.chunked_array(arrays) for arrays in columns]
 
-    chunks = [(piece, start) for piece in result.pieces for start in range(0, len(piece.rows) or 1, _CHUNK_ROWS)]
+
+def in_chunks(
+    pieces: Sequence[Packed], convert: Callable[[int, Form, Integers, bytes], Chunk]
+) -> list[tuple[Chunk, ...]]:
+    """Returns each column's chunks. `convert` gets a column's position and form, some rows' fields, and the text."""
+
+    def of_rows(piece: Packed, start: int) -> list[Chunk]:
+        values = piece.decoder.by_value(piece.rows[start : start + _CHUNK_ROWS])
+        return [convert(at, *value, piece.text) for at, value in enumerate(values)]
+
+    chunks = [(piece, start) for piece in pieces for start in range(0, len(piece.rows) or 1, _CHUNK_ROWS)]
     if len(chunks) == 1:
-        return [joined([array]) for array in convert(*chunks[0])]
+        return [(each,) for each in of_rows(*chunks[0])]
     with ThreadPoolExecutor(host.cores(), "strom-decode") as pool:  # numpy and Arrow release the interpreter's lock
-        return list(map(joined, zip(*pool.map(convert, *zip(*chunks, strict=True)), strict=True)))
+        return list(zip(*pool.map(of_rows, *zip(*chunks, strict=True)), strict=True))
 
 
 def _column(form: Form, parts: Integers, text: bytes, wanted: pa.DataType) -> pa.Array | None:

@@ -1,9 +1,7 @@
 """Cuts the tables that a task divides into ranges of rows."""
 
 import math
-from bisect import bisect_left
 from collections.abc import Mapping, Sequence
-from functools import partial
 from itertools import accumulate, pairwise
 from typing import TypeAlias
 
@@ -52,17 +50,18 @@ def _at_keys(
     if not rows:
         return {alias: [] for alias in divided}
     leading = _keys(divided[lead], tables)
-    keys = [_key_at(leading, row) for row in rows]
+    keys = [each + leading.layout.origin for each in stored_at(leading, np.array(rows)).tolist()]
     return {alias: rows_before(_keys(each, tables), keys) for alias, each in divided.items()}
 
 
 def rows_before(ascending: Encoded, keys: Sequence[int]) -> list[int]:
     """Returns, for each key, how many of the column's values are less."""
-    return [bisect_left(range(ascending.rows), key, key=partial(_key_at, ascending)) for key in keys]
-
-
-def _key_at(column: Encoded, row: int) -> int:
-    return int(stored_at(column, np.array([row]))[0]) + column.layout.origin
+    rows, counts = ascending.rows, np.zeros(len(keys), np.int64)
+    stored = np.array([min(max(key - ascending.layout.origin, 0), 2**64 - 1) for key in keys], np.uint64)
+    for bit in reversed(range(rows.bit_length())):  # a binary search for all at once
+        tried = np.minimum(counts + 2**bit, rows)
+        counts = np.where(stored_at(ascending, tried - 1) < stored, tried, counts)
+    return list(counts.tolist())
 
 
 def _keys(divided: Divided, tables: Mapping[Table, TableVersion]) -> Encoded:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from strom_sqla.codegen.forms import CType, Form
 from strom_sqla.codegen.values.comparisons import codes_ascend
-from strom_sqla.execution.results.arrays import referenced_texts
+from strom_sqla.execution.results.arrays import in_chunks, referenced_texts
 from strom_sqla.execution.results.decoding import Integers
 from strom_sqla.execution.results.result import Packed
 from strom_sqla.plan.stages import BUCKETS, Buckets
@@ -31,8 +31,7 @@ def as_columns(pieces: Sequence[Packed]) -> tuple[int, list[Encoded]]:
     """Returns the number of rows, and their columns."""
     pieces = [piece for piece in pieces if len(piece.rows)] or pieces[:1]
     rows = sum(len(piece.rows) for piece in pieces)
-    each = [[_encoded(*value, piece.text) for value in piece.decoder.by_value(piece.rows)] for piece in pieces]
-    return rows, [concatenated(column) for column in zip(*each, strict=True)]
+    return rows, list(map(concatenated, in_chunks(pieces, lambda _, *chunk: _encoded(*chunk))))
 
 
 def as_table(pieces: Sequence[Packed], buckets: Buckets | None) -> TableVersion:

@@ -158,7 +158,8 @@ def keep(encoded: Encoded, device: Device | None, can_be_read_again: bool = True
     column = _new(encoded.profile, encoded.rows, can_be_read_again)
     if device is not None:
         try:
-            _attach(column, device, Segment(0, encoded.rows, _upload(device, encoded.parts, PADDING)))
+            buffers = {part: device.upload(content, PADDING) for part, content in encoded.parts.items()}
+            _attach(column, device, Segment(0, encoded.rows, buffers))
             return column
         except OutOfMemory:
             pass
@@ -217,15 +218,12 @@ def _host_parts(sizes: Mapping[Part, int], pinning: Device | None) -> HostParts:
     return arrays
 
 
-def _upload(device: Device, parts: Mapping[Part, Array], padding: int) -> dict[Part, Buffer]:
-    return {part: device.upload(content, padding) for part, content in parts.items()}
-
-
 def _bring(column: StoredColumn, device: Device, start: int, stop: int) -> Segment:
     whole = on_host(column)
     parts = (whole if stop - start == column.rows else sliced(whole, start, stop)).parts
     _detach(column, device)
-    _attach(column, device, segment := Segment(start, stop, _upload(device, parts, 0)))
+    buffers = {part: device.restore(as_bytes(array)) for part, array in parts.items()}
+    _attach(column, device, segment := Segment(start, stop, buffers))
     return segment
 
 
