@@ -17,6 +17,7 @@ from benchmarks import (
     billions,
     changes,
     chart,
+    clients,
     concurrency,
     exchange,
     live,
@@ -197,3 +198,8 @@ def test_clickbench_takes_its_queries_from_a_file(tmp_path, capsys):
     (path := tmp_path / "queries.sql").write_text("SELECT 1;\nSELECT max(RegionID) FROM hits WHERE Title <> ';';\n")
     assert main(["clickbench", f"--query-file={path}", "--scale=0.0001", "--queries=1", "--runs=1"]) == 0
     assert "Routes: 1 device." in capsys.readouterr().out
+
+
+def test_clients(capsys):
+    assert clients.main(["--scale=0.01", "--queries", "6", "--clients=2", "--seconds=0.5"]) == 0
+    assert re.search(r"[1-9]\d* from one client", capsys.readouterr().out)
