@@ -9,7 +9,7 @@ INLINE uint funnel(uint low, uint high, uint shift) { return ((ulong)high << 32 
 INLINE uint packed_at(global const uint *words, uint bits, ulong position) {
     const ulong first = position * bits;
     words += first >> 5;
-    return funnel(words[0], bits & (bits - 1) ? words[1] : 0, first & 31) & ((1U << bits) - 1);
+    return funnel(words[0], 32 % bits ? words[1] : 0, first & 31) & ((1U << bits) - 1);
 }
 
 // The values from position 4 * `tile` on.
