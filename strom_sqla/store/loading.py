@@ -46,7 +46,7 @@ class _Column:
 
     def assemble(self, collate: Collate | None, is_settled: bool, thresholds: Thresholds) -> Encoded | Unfit:
         chunks, self.chunks = self.chunks, []
-        least = thresholds if is_settled else PLAIN
+        least = thresholds.for_table(self.rows, len(self.table.columns)) if is_settled else PLAIN
         return building.assemble([chunk.result() for chunk in chunks], self.type, collate, is_settled, least)
 
 

@@ -120,6 +120,15 @@ def test_a_dictionary_follows_the_collation():
     assert (profile.statistics.unique, profile.statistics.ascending) == (True, False)
 
 
+@pytest.mark.parametrize("repeated", [None, b"7", b"........7......................."])
+def test_texts_beyond_the_sample_are_proved_unique_whatever_their_ends(monkeypatch, repeated):
+    monkeypatch.setattr("strom_sqla.store.encoding.strings.SAMPLED_ROWS", 100)
+    forms = b"%d", b"row number %d", b"........%d......................."
+    values = [form % number for number in range(4000) for form in forms] + [repeated] * bool(repeated)
+    known = round_trip(values, pa.binary(), types.TEXT).statistics
+    assert (known.unique, known.distinct) == (not repeated, 12_000)
+
+
 def test_many_different_texts_are_kept_whole():
     values = [b"row %d" % number for number in range(12_000)]
     profile = round_trip(values, pa.binary(), types.TEXT)

@@ -19,7 +19,7 @@ from strom_sqla.plan.statistics import ColumnLayout, ColumnProfile, ColumnStatis
 from strom_sqla.store.arrays import Array, in_threads, joined, width_for
 from strom_sqla.store.encoding.codec import Codec, Encoded, OnDevice, Parts, Splice
 from strom_sqla.store.runs import Items, Runs, gather, splice
-from strom_sqla.store.statistics.survey import Surveyor
+from strom_sqla.store.statistics.survey import Surveyor, folded
 
 LARGEST_DICTIONARY = 2**16
 # A far larger one is slow to extend. It is worth that for text that the device could not otherwise order, by a
@@ -111,16 +111,30 @@ class TextCodec(Codec):
 
     def survey(self, encoded: Encoded) -> ColumnStatistics:
         rows, nulls = encoded.rows, encoded.profile.statistics.nulls
-        found = counted = 0
-        for counted in min(rows, SAMPLED_ROWS), rows:
-            if counted > found:
-                found = pc.count_distinct(self.unpack(encoded._replace(rows=counted))).as_py()
-            if found < counted or rows > COUNTED_ROWS:
-                break
+        counted = min(rows, SAMPLED_ROWS)
+        found = pc.count_distinct(self.unpack(encoded._replace(rows=counted))).as_py()
+        if found == counted < rows <= COUNTED_ROWS:
+            found, counted = self._count_distinct(encoded), rows
         length = int(self.offsets(encoded)[-1]) // max(rows, 1)
         return ColumnStatistics(
             nulls, scaled_up(found, counted, rows), unique=found == rows and not nulls, length=length
         )
+
+    def _count_distinct(self, encoded: Encoded) -> int:
+        """Sorting a hash of each text's ends and middle is several times faster, and leaves few texts to compare."""
+        offsets, content = self.offsets(encoded).astype(np.intp), encoded.parts[Part.BYTES]
+        if (last := len(content) - 8) < 0:
+            return int(pc.count_distinct(self.unpack(encoded)).as_py())
+        words, lengths = np.ndarray(last + 1, "<u8", content, strides=(1,)), np.diff(offsets)
+        hashes = np.zeros(encoded.rows, np.uint64)
+        for halves in range(3):
+            word = words[np.clip(offsets[:-1] + (lengths - 8) * halves // 2, 0, last)]
+            hashes = folded(np.stack([word, hashes], axis=1))
+        hashes *= lengths >= 8  # The words of a shorter text hold its neighbours' bytes.
+        ordered = np.sort(hashes)
+        alike = pc.is_in(hashes, pa.array(ordered[1:][ordered[1:] == ordered[:-1]]))
+        texts = self.unpack(encoded).filter(alike)
+        return encoded.rows - len(texts) + int(pc.count_distinct(texts).as_py())
 
     def bits_per_row(self, layout: ColumnLayout, part: Part) -> int:
         return 8 * layout.width if part is Part.OFFSETS else super().bits_per_row(layout, part)

@@ -9,20 +9,25 @@ from strom_sqla.errors import Declined
 
 _LEAST_BYTES = 4 << 20  # A smaller column is read from a cache, and saves too little.
 _LEAST_TEXT_BYTES = 64 << 20
+_BYTES_PER_VALUE = 4
 _LEAST_MEMORY_TO_SHARE = 512 << 20  # Any piece of a shared column may need all the texts of two chunks.
 # The shares of the device's memory. A CPU scans packed bits more slowly than plain ones, and compressed text is slower
 # for all but LIKE, so those wait until the room matters. A CPU would expand text more slowly than the database does.
-_PACKED_ON_GPU = 1 / 2048
+_PACKED_TABLE_ON_GPU = 1 / 12  # Packing takes a load's time, and makes few kernels faster.
 _PACKED_ON_CPU = 1 / 8
 _COMPRESSED_ON_GPU = 1 / 32
 
 
 class Thresholds(NamedTuple):
-    """In bytes of the plain column."""
+    """In bytes of the plain column, but for the last."""
 
     packed: float = math.inf
     shared: float = math.inf
     compressed: float = math.inf
+    packed_table: float = 0  # about, if all its columns were loaded
+
+    def for_table(self, rows: int, columns: int) -> "Thresholds":
+        return self if rows * columns * _BYTES_PER_VALUE >= self.packed_table else self._replace(packed=math.inf)
 
 
 PLAIN = Thresholds()
@@ -36,9 +41,8 @@ def thresholds_for(device: Device) -> Thresholds:
             raise Declined(f"STROM_PACKING takes 'always' or 'never', not {forced!r}.")
         return _FORCED[forced]
     memory = device.memory.limit
-    packed, compressed = (_PACKED_ON_CPU, math.inf) if device.is_cpu else (_PACKED_ON_GPU, _COMPRESSED_ON_GPU)
-    return Thresholds(
-        packed=max(memory * packed, _LEAST_BYTES),
-        shared=_LEAST_TEXT_BYTES if memory >= _LEAST_MEMORY_TO_SHARE else math.inf,
-        compressed=max(memory * compressed, _LEAST_TEXT_BYTES),
-    )
+    shared = _LEAST_TEXT_BYTES if memory >= _LEAST_MEMORY_TO_SHARE else math.inf
+    if device.is_cpu:
+        return Thresholds(max(memory * _PACKED_ON_CPU, _LEAST_BYTES), shared)
+    compressed = max(memory * _COMPRESSED_ON_GPU, _LEAST_TEXT_BYTES)
+    return Thresholds(_LEAST_BYTES, shared, compressed, memory * _PACKED_TABLE_ON_GPU)
