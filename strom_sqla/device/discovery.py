@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from strom_sqla.device.choice import DeviceChoice
-from strom_sqla.device.opencl import cl
+from strom_sqla.device.opencl import cl, platforms
 
 _EXTENSIONS = {
     "cl_khr_fp64": "doubles",
@@ -52,7 +52,7 @@ def discover() -> dict[DeviceInfo, Any]:
     """Returns every device with its OpenCL handle, the best first."""
     found = {
         describe(handle, platform_index, index): handle
-        for platform_index, platform in enumerate(_or_nothing(cl.get_platforms))
+        for platform_index, platform in enumerate(_or_nothing(platforms))
         for index, handle in enumerate(_or_nothing(platform.get_devices))
     }
     return dict(sorted(found.items(), key=lambda item: -item[0].score))

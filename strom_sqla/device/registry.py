@@ -18,7 +18,7 @@ from strom_sqla.device.device import Device, Hardware
 from strom_sqla.device.discovery import DeviceInfo, discover
 from strom_sqla.device.errors import BuildError, DeviceError, NoDeviceError
 from strom_sqla.device.health import Health
-from strom_sqla.device.opencl import FORKED, POCL, cl
+from strom_sqla.device.opencl import FORKED, POCL, cl, context_on
 from strom_sqla.device.programs import compiler
 from strom_sqla.device.programs.cache import ProgramCache
 from strom_sqla.device.programs.disk_cache import DiskCache
@@ -197,7 +197,7 @@ def _open(info: DeviceInfo, health: Health, settings: _Settings) -> _Opened:
     disk = DiskCache(settings.folder, settings.limit)
     if disk.is_empty:
         compiler.current_pool().start(info)  # Their contexts are made while ours is.
-    loader = Loader(info, cl.Context([_devices()[info]]), disk)
+    loader = Loader(info, context_on(_devices()[info]), disk)
     if info.platform == POCL:
         with suppress(BuildError):
             hardware, _ = _probed(replace(loader, flavour=WITH_OWN_BUILTINS), health, settings)

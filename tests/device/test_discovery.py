@@ -15,7 +15,9 @@ from strom_sqla.device import (
     NoDeviceError,
     device_info,
     open_device,
+    opencl,
     probe,
+    registry,
     require_candidate,
 )
 from strom_sqla.device.discovery import describe
@@ -189,3 +191,10 @@ print(strom_sqla.last_report(connection).route)
 """
     flushing = {"POCL_EXTRA_BUILD_FLAGS": "-cl-denorms-are-zero"}
     assert output_of(script, tmp_path, **flushing).split() == ["1", "1", "1", "device"]
+
+
+def test_a_context_is_made_without_the_call_that_holds_the_interpreter(monkeypatch):
+    handle = registry.handle_of(device_info()[0])
+    monkeypatch.setattr(opencl.cl, "Context", SimpleNamespace(from_int_ptr=opencl.cl.Context.from_int_ptr))
+    context = opencl.context_on(handle)
+    assert (context.devices, context.reference_count) == ([handle], 1)

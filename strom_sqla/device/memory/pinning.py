@@ -1,13 +1,13 @@
 """Host memory that a device can read and write directly, which is several times faster than pageable memory."""
 
-from ctypes import CDLL, CFUNCTYPE, c_char_p, c_size_t, c_uint64, c_void_p
+from ctypes import CFUNCTYPE, c_char_p, c_size_t, c_uint64, c_void_p
 from functools import cache
 from typing import Any, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from strom_sqla.device.opencl import cl, note_owner
+from strom_sqla.device.opencl import cl, loader_function, note_owner
 
 Bytes: TypeAlias = NDArray[np.uint8]
 
@@ -27,10 +27,10 @@ def pinned(queue: Any, size: int) -> Bytes:
 
 @cache
 def _nvidias_way(device: Any) -> Any:
-    """pyopencl does not wrap it. Its library leads to the OpenCL loader that it uses, except on Windows."""
+    """pyopencl does not wrap it."""
     if "cl_nv_create_buffer" not in device.extensions.split():
         return None
-    if (find := getattr(CDLL(cl._cl.__file__), "clGetExtensionFunctionAddressForPlatform", None)) is None:
+    if (find := loader_function("clGetExtensionFunctionAddressForPlatform")) is None:
         return None
     find.restype, find.argtypes = c_void_p, (c_void_p, c_char_p)
     address = find(device.platform.int_ptr, b"clCreateBufferNV")

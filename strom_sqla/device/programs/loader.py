@@ -1,8 +1,6 @@
 """Turns source into a loaded kernel, by way of the disk cache or a compiler process."""
 
-import atexit
 import os
-import threading
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -11,16 +9,13 @@ from typing import Any, NamedTuple
 
 from strom_sqla.device.discovery import DeviceInfo
 from strom_sqla.device.errors import BuildError, CompilerUnavailable
-from strom_sqla.device.opencl import FORKED, POCL, cl, note_owner
+from strom_sqla.device.opencl import FORKED, POCL, cl, in_driver, note_owner
 from strom_sqla.device.programs import compiler
 from strom_sqla.device.programs.disk_cache import BuildRecord, DiskCache
 from strom_sqla.kernels import library_source
 
 # Variables through which drivers take further options for every build.
 _ADDED_OPTIONS = ("POCL_EXTRA_BUILD_FLAGS", "AMD_OCL_BUILD_OPTIONS", "AMD_OCL_BUILD_OPTIONS_APPEND")
-# A background thread that is inside the driver while the interpreter shuts down would crash it.
-_loading = threading.Lock()
-atexit.register(_loading.acquire, timeout=2)
 
 
 @dataclass(frozen=True, slots=True, weakref_slot=True)
@@ -80,7 +75,7 @@ class Loader:
         return self._from_binary(binary, options, group_size, from_disk=False)
 
     def _from_binary(self, binary: bytes, options: str, group_size: int, from_disk: bool) -> Kernel:
-        with _loading:
+        with in_driver:
             try:
                 (device,) = self.context.devices
                 program = cl._cl._Program(self.context, [device], [binary])  # the public class warns of every log
