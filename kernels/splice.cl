@@ -13,7 +13,7 @@ typedef struct {
     long first;  // the slots before this one are there already
     long slots;  // items in the target, or bytes if it is a bitmap
     long old_width, added_width, width;  // in bytes; 0 for bits
-    long run_count;  // one more run follows, which starts at `items`
+    long run_count;  // one more run follows, which starts at `items`, and then the added items
 } Splice;
 
 // A bitmap that is missing has all its bits set.
@@ -42,10 +42,11 @@ static long run_holding(global const Run *runs, long count, long index) {
     ((global type *)target)[i] = ((global const type *)old)[i + shift]
 
 // `translation`, if given, replaces each old item. Items whose bit in `valid` is clear become 0.
-kernel void run(global const long *parameters, uint tile, global const uchar *old, global const uchar *added,
+kernel void run(global const long *parameters, uint tile, global const uchar *old,
                 global const uint *translation, global const uchar *valid, global uchar *target) {
     const Splice splice = *(global const Splice *)parameters;
     global const Run *runs = (global const Run *)(parameters + sizeof(Splice) / sizeof(long));
+    global const uchar *added = (global const uchar *)(runs + splice.run_count + 1);
     const long items_per_slot = splice.width ? 1 : 8;
     const long first = splice.first + (long)get_group_id(0) * tile, end = min(first + tile, splice.slots);
     long at = run_holding(runs, splice.run_count, first * items_per_slot);

@@ -8,6 +8,7 @@ import numpy as np
 from strom_sqla.backends.changes import Edits
 from strom_sqla.codegen.target import Schedule
 from strom_sqla.device import Buffer, Device, Kernel
+from strom_sqla.device.memory.transfers import as_bytes
 from strom_sqla.plan.statistics import PADDING
 from strom_sqla.store.arrays import Array
 
@@ -114,9 +115,8 @@ def splice(
     target = target or _Extensible(device.allocate(size + size // _SPARE_SHARE), size)
     head = [items, first, slots, old.width, 0 if added is None else added.itemsize, width, len(runs.sources)]
     buffers = [
-        send(device, np.append(head, table)),
+        send(device, np.concatenate([as_bytes(each) for each in (np.array(head), table, added) if each is not None])),
         old.buffer,
-        None if added is None else send(device, added),
         None if translation is None else send(device, translation),
         valid,
         target,
