@@ -25,7 +25,7 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 from time import perf_counter
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import sqlalchemy
 
@@ -37,8 +37,11 @@ from strom_sqla.router.verification import Answer, difference
 _WORKLOADS = {"tpch": tpch, "tpcds": tpcds}
 _SEEDS = 3  # of literals, which a run in turn goes through again and again
 _WINDOW_SECONDS = 10
+_NEWEST_ROW = "SELECT max(l_orderkey) FROM lineitem"
+_STREAMS = "SELECT 1 FROM pg_replication_slots WHERE slot_type = 'logical' AND active"
 
 Texts = dict[int, list[str]]  # by query, one for each seed
+Found = TypeVar("Found")
 
 
 class Statement(NamedTuple):
@@ -80,13 +83,28 @@ def _agrees_in_one_snapshot(engine: sqlalchemy.Engine, text: str) -> bool:
         return not difference(text, ask(text)[1], actual, lambda sql: ask(sql)[1].rows)
 
 
-def _accelerated(run: str, url: str, texts: Texts, seconds: float, new_engines: bool, is_live: bool) -> Outcome:
+def _warm_connection(url: str) -> sqlalchemy.Connection:
+    """Fills the database's buffers. Without a connection that stays, DuckDB would close the file with each engine."""
+    connection = sqlalchemy.create_engine(url).connect()
+    for table in sqlalchemy.inspect(connection).get_table_names():
+        connection.exec_driver_sql(f"SELECT max(COLUMNS(*)) FROM {table}" if "duckdb" in url else "SELECT").all()
+    connection.rollback()
+    return connection
+
+
+def _plain_once(url: str, texts: list[str]) -> dict[str, float]:
+    with _warm_connection(url):
+        engine = sqlalchemy.create_engine(url)
+        return {text: _ask(engine, text)[0] for text in texts}
+
+
+def _accelerated(
+    run: str, url: str, texts: Texts, seconds: float, new_engines: bool, is_live: bool, is_streamed: bool
+) -> Outcome:
     options = {"strom_mode": "always"} if run in ("new", "first") else {}
     create = partial(sqlalchemy.create_engine, url, strom_accelerate=True, **options)
-    anchor = sqlalchemy.create_engine(url).connect()  # Without one, DuckDB would close the file with each engine.
-    for table in sqlalchemy.inspect(anchor).get_table_names():  # The plain engine too meets warm buffers.
-        anchor.exec_driver_sql(f"SELECT max(COLUMNS(*)) FROM {table}" if "duckdb" in url else "SELECT").all()
-    anchor.rollback()
+    anchor = _warm_connection(url)
+    newest = timed(anchor, _NEWEST_ROW)[1] if is_live else None
     engine, statements, answers = create(), [], {}
     if run in ("once", "new"):
         strom_sqla.warm(engine)
@@ -102,6 +120,10 @@ def _accelerated(run: str, url: str, texts: Texts, seconds: float, new_engines: 
         statements.append(Statement(number, text, perf_counter() - started, taken, report.route, report.timings))
         if run == "in-turn" and statements[-1].ended >= seconds:
             break
+    if is_live and newest == timed(anchor, _NEWEST_ROW)[1]:
+        raise SystemExit("No write reached the server that was queried, so the run does not count.")
+    if is_streamed and strom_sqla.cache_info(engine) and not timed(anchor, _STREAMS)[1].rows:
+        raise SystemExit("No stream follows the write-ahead log, so the run does not count.")
     summary = str(strom_sqla.counters(engine))
     agreements = [_agrees_in_one_snapshot(engine, own[0]) for own in texts.values()] if is_live else None
     engine.dispose()
@@ -109,7 +131,7 @@ def _accelerated(run: str, url: str, texts: Texts, seconds: float, new_engines: 
     return Outcome(statements, answers, summary, agreements)
 
 
-def _in_a_new_process(work: Callable[[], Outcome]) -> Outcome:
+def _in_a_new_process(work: Callable[[], Found]) -> Found:
     with tempfile.TemporaryDirectory() as programs:
         os.environ.update(STROM_CACHE_DIR=programs, CUDA_CACHE_DISABLE="1")
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
@@ -210,10 +232,13 @@ def main(arguments: list[str] | None = None) -> int:
                 options.seconds,
                 "engines" in run,
                 bool(options.writes),
+                options.track == "wal",
             )
             statements, answers, summary, agreements = _in_a_new_process(work)
             extra = _cost_of_an_engine(url) if "engines" in run else 0.0
             times = {text: seconds + extra for text, seconds in plain.items()}
+            if run == "once":  # The database too takes longer for a process's first run of a query.
+                times = _in_a_new_process(partial(_plain_once, url, [each.text for each in statements]))
             print(f"{run}: {_ratio(statements, times):.2f}× over the whole run. {summary}")
             if run.startswith("in-turn"):
                 _print_in_turn(statements, times, len(texts))
