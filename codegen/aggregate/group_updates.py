@@ -60,7 +60,9 @@ def update_groups(
         updates.in_line(table.slot, codes)
     elif room and groups <= 4 * room and rows >= groups * _ROWS_PER_CACHED_GROUP:
         lines = min(room, max(power_of_two(groups * 8), _LEAST_CACHE_LINES))
-        updates.cached(lines, min(power_of_two(lines / (4 * groups + 1)), _MOST_CACHED_COPIES))(table.slot, codes)
+        # Floats are added in a loop, which each work-item that shares the line may make the others repeat.
+        most = _MOST_COPIES if any(merge is Merge.FLOAT_ADD for _, merge, _ in merged) else _MOST_CACHED_COPIES
+        updates.cached(lines, min(power_of_two(lines / (4 * groups + 1)), most))(table.slot, codes)
     else:
         # The estimate may be far too high, and even among many groups a few may have most of the rows.
         is_contended = room and rows >= program.tuning.least_contended_rows
