@@ -95,6 +95,7 @@ class LoadGate(BulkGate):
         if not workload.may_compute(seen, [key for keys in missing.values() for key in with_formulas(keys)]):
             raise NotYet(0.0, history.FIRST, {})
         if not missing and seen.slow_runs < 2:  # Kernels serve only a statement that comes again.
+            workload.expect_resident_columns()
             raise NotYet(0.0, history.FIRST, {})
         if device is None:
             raise NeedsDevice

@@ -10,6 +10,7 @@ from strom_sqla.options import Mode
 from strom_sqla.plan.analysis.facts import Facts
 from strom_sqla.plan.catalog import View
 from strom_sqla.plan.types import Kind
+from strom_sqla.router.automatic import automatic_for
 from strom_sqla.router.background.preparation import time_trial
 from strom_sqla.router.policy import costs
 from strom_sqla.router.reporting.report import Report
@@ -36,6 +37,7 @@ def warm_table(router: Router, adapter: Adapter, name: tuple[str, ...]) -> None:
         positions = [at for at, held in enumerate(types) if held.kind is not Kind.UNSUPPORTED and not held.is_opaque]
         store.tables.load(snapshot, router.executor.device.open().storage, {table: positions})
         router.executor.databases.add(context.database)
+    automatic_for(adapter.database, router.options).workload.expect_resident_columns()
 
 
 def warm_statement(router: Router, request: Request) -> None:

@@ -58,6 +58,17 @@ def test_a_new_statement_takes_the_device_where_the_database_would_be_slower_tha
     assert step(engine, "SELECT k, sum(i) FROM t WHERE i > 5 GROUP BY k").route == route
 
 
+def test_statements_seen_once_are_not_planned_for_long_after_a_table_was_warmed(table, times, speeds, monkeypatch):
+    speeds(loading=0, scanning=1e-9)
+    warm(engine := table.accelerated(strom_mode="auto"), tables=["t"])
+    binds, times.database, counts = [], 1.0, []
+    monkeypatch.setattr(sql, "bind", lambda *given, bind=sql.bind: binds.append(1) or bind(*given))
+    for number in range(7):
+        step(engine, f"SELECT sum(i) AS total_{number} FROM t")
+        counts.append(len(binds))
+    assert counts == [0, 0, 0, 1, 1, 1, 1]
+
+
 def test_a_new_statement_does_not_wait_for_a_load(table, times, speeds):
     speeds(loading=0, scanning=1.0)
     table.run(CREATE.format("other"))

@@ -11,6 +11,7 @@ from strom_sqla.router.policy.tables import TableEvidence
 PLANNING_SECONDS = 0.03  # about what binding, optimizing and generating take
 
 _KEPT_HISTORIES, _KEPT_TABLES, _KEPT_ESTIMATES = 4096, 8192, 16
+_PLANS_SKIPPED = 5
 _UNTESTED_TRUST = 0.25  # the share of an estimate that counts before any has been compared with a time
 
 
@@ -64,6 +65,10 @@ class Workload:
             self.planning.left -= PLANNING_SECONDS
             return True
         return False
+
+    def expect_resident_columns(self) -> None:
+        """Statements seen only once are planned to find columns worth loading, so the next such plan can wait."""
+        self.planning.left = min(self.planning.left, -_PLANS_SKIPPED * PLANNING_SECONDS)
 
     def planned(self, seen: History, tables: Iterable[Table]) -> None:
         evidence = [self.evidence(table, is_followed) for table in tables for is_followed in (False, True)]
