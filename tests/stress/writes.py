@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import threading
 from contextlib import closing, contextmanager
 
 CREATE = "CREATE TABLE t (id INTEGER, k INTEGER, v INTEGER)"
@@ -127,9 +128,11 @@ def other_process(dsn):
     with subprocess.Popen(
         [sys.executable, "-c", _SERVE, dsn], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     ) as child:
+        turn = threading.Lock()  # Of two threads that read the pipe, one may take both replies.
 
         def commit(statement):
-            print(statement, file=child.stdin, flush=True)
-            return bool(child.stdout.readline().strip())
+            with turn:
+                print(statement, file=child.stdin, flush=True)
+                return bool(child.stdout.readline().strip())
 
         yield commit
