@@ -126,6 +126,12 @@ def extended(node: nodes.Node, values: Mapping[ex.Column, ex.Expression]) -> nod
     return projected(node, (*node.outputs, *values), values)
 
 
+def padded(node: nodes.Node, outputs: tuple[ex.Column, ...]) -> nodes.Node:
+    """A join's rows without a match: new columns for its `outputs`, with NULL in those that `node` lacks."""
+    values = tuple(column if column in node.outputs else null(column.type) for column in outputs)
+    return nodes.Project(node, tuple(map(column_for, outputs)), values)
+
+
 def over_columns(node: nodes.Aggregate) -> nodes.Aggregate:
     """Moves the keys and the arguments that read columns into a Project, which gives nothing else."""
     values = [*node.keys, *(argument for call in node.calls for argument in call.arguments if _varies(argument))]

@@ -9,9 +9,9 @@ Otherwise a few work-items would each follow one row of `l` through all its matc
 """
 
 from strom_sqla.plan.analysis.facts import Facts
-from strom_sqla.plan.building import Copier, column_for, copy, new_column, null, projected, share
-from strom_sqla.plan.expressions import Comparator, Comparison, Expression
-from strom_sqla.plan.nodes import Join, JoinKind, Landmark, Node, Project, UnionAll, Window, WindowCall
+from strom_sqla.plan.building import Copier, copy, new_column, padded, projected, share
+from strom_sqla.plan.expressions import Comparator, Comparison
+from strom_sqla.plan.nodes import Join, JoinKind, Landmark, Node, UnionAll, Window, WindowCall
 from strom_sqla.plan.trees import transform
 from strom_sqla.plan.types import INT8
 
@@ -38,6 +38,4 @@ def _flipped(join: Join) -> Node:
     unmatched = Join(
         JoinKind.ANTI, left, again.plan(matched), (Comparison(Comparator.EQUAL, number, again.expression(number)),)
     )
-    values: tuple[Expression, ...] = (*join.left.outputs, *(null(column.type) for column in join.right.outputs))
-    padded = Project(unmatched, tuple(map(column_for, join.outputs)), values)
-    return UnionAll((copy(projected(matched, join.outputs)), copy(padded)), join.outputs)
+    return UnionAll((copy(projected(matched, join.outputs)), copy(padded(unmatched, join.outputs))), join.outputs)
