@@ -45,7 +45,7 @@ def explain(router: Router, request: Request, analyze: bool) -> Explanation:
     objections: tuple[Reason, ...] = ()
     step, gate = Step.DEVICE, None
     if request.options.mode is Mode.AUTO:
-        seen, gate = router.automatic(request).workload.history(request.fingerprint.pieces), BulkGate()
+        seen, gate = router.automatic(request.adapter).workload.history(request.fingerprint.pieces), BulkGate()
         step, objections, _ = seen.choose(request.literals)
     request = request._replace(patience=Patience.LOAD)
     try:

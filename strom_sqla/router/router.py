@@ -20,7 +20,7 @@ from strom_sqla.router.fallback import as_declined, refuse
 from strom_sqla.router.policy import history
 from strom_sqla.router.reporting.journal import Journal
 from strom_sqla.router.reporting.report import Report
-from strom_sqla.router.request import Request, Rows
+from strom_sqla.router.request import Adapter, Request, Rows
 from strom_sqla.sql.text import lexer
 
 _KEPT_TEXTS = 2048
@@ -69,8 +69,8 @@ class Router:
         finally:
             report.timings["total"] = perf_counter() - started
 
-    def automatic(self, request: Request) -> Automatic:
-        database = request.adapter.database
+    def automatic(self, adapter: Adapter) -> Automatic:
+        database = adapter.database
         return self.automatics.get(database) or self.automatics.setdefault(
             database, automatic_for(database, self.options)
         )
@@ -86,7 +86,7 @@ class Router:
 
     def reconsider(self, request: Request, bypass: Report) -> None:
         self.bypassing.pop(bypass.sql, None)
-        automatic = self.automatic(request)
+        automatic = self.automatic(request.adapter)
         passed = Passed(automatic.workload.history(request.fingerprint.pieces), (), request.literals)
         try:
             automatic.ran_in_database(self.executor, request, passed, bypass.timings["total"])
@@ -116,7 +116,7 @@ class Router:
             declined = as_declined(error).with_traceback(None)
         else:
             if report.age > request.options.max_staleness * _REFRESH_SHARE:
-                self.automatic(request).prepare(self.executor, request.with_options(mode=Mode.ALWAYS))
+                self.automatic(request.adapter).prepare(self.executor, request.with_options(mode=Mode.ALWAYS))
             return rows
         report.fall_back(declined.reasons)
         if isinstance(declined, OutOfMemory):
@@ -144,7 +144,7 @@ class Router:
     def _choose(
         self, request: Request, report: Report, in_database: Callable[[], object]
     ) -> Rows | FetchListener | None:
-        automatic = self.automatic(request)
+        automatic = self.automatic(request.adapter)
         automatic.pacer.busy_until = math.inf
         try:
             outcome = automatic.route(self.executor, request, report, partial(self._try_device, report))

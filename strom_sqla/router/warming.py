@@ -10,7 +10,6 @@ from strom_sqla.options import Mode
 from strom_sqla.plan.analysis.facts import Facts
 from strom_sqla.plan.catalog import View
 from strom_sqla.plan.types import Kind
-from strom_sqla.router.automatic import automatic_for
 from strom_sqla.router.background.preparation import time_trial
 from strom_sqla.router.policy import costs
 from strom_sqla.router.reporting.report import Report
@@ -37,7 +36,7 @@ def warm_table(router: Router, adapter: Adapter, name: tuple[str, ...]) -> None:
         positions = [at for at, held in enumerate(types) if held.kind is not Kind.UNSUPPORTED and not held.is_opaque]
         store.tables.load(snapshot, router.executor.device.open().storage, {table: positions})
         router.executor.databases.add(context.database)
-    automatic_for(adapter.database, router.options).workload.expect_resident_columns()
+    router.automatic(adapter).workload.expect_resident_columns()
 
 
 def warm_statement(router: Router, request: Request) -> None:
@@ -49,7 +48,7 @@ def warm_statement(router: Router, request: Request) -> None:
 
 
 def _warm(router: Router, request: Request) -> None:
-    workload = router.automatic(request).workload
+    workload = router.automatic(request.adapter).workload
     seen = workload.history(request.fingerprint.pieces) if request.options.mode is Mode.AUTO else None
     request = request._replace(patience=Patience.LOAD, reuses_stale=False).with_options(mode=Mode.ALWAYS)
     with router.executor.invoke(request, Report(request.sql)) as invocation:

@@ -116,11 +116,9 @@ class _Comparison:
         columns = {at: values for at, values in enumerate(zip(*actual, strict=True)) if set(map(type, values)) == {int}}
         conditions = " AND ".join(f"c{at} IN ({', '.join(map(str, set(values)))})" for at, values in columns.items())
         names = ", ".join(f"c{at}" for at in range(self._width))
-        return (
-            f"SELECT * FROM ({self._outline.unlimited(self._extra_columns)}) AS v({names}) WHERE {conditions}"
-            if columns
-            else None
-        )
+        if not columns:
+            return None
+        return f"SELECT * FROM ({self._outline.unlimited(self._extra_columns)}) AS v({names}) WHERE {conditions}"
 
     def _unmatched(self, actual: Sequence[Row], candidates: Sequence[Row]) -> Row | None:
         """Pairs each actual row with a candidate of its own, and returns the first that finds none."""

@@ -14,9 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from strom_sqla import host
-from strom_sqla.backends.columns import (
-    SourceColumn,
-)
+from strom_sqla.backends.columns import SourceColumn
 from strom_sqla.backends.duckdb.catalog import StoredTable
 from strom_sqla.backends.duckdb.connection.watch import WatchedConnection
 from strom_sqla.backends.duckdb.dialect import settings
