@@ -22,7 +22,9 @@
 #define PREFETCH(pointer)
 #endif
 
-#define FOR_EACH_IN_GROUP(i, count) for (uint i = get_local_id(0); i < (count); i += get_local_size(0))
+// These loops are short, and unrolling them would only lengthen a build.
+#define FOR_EACH_IN_GROUP(i, count) \
+    _Pragma("unroll 1") for (uint i = get_local_id(0); i < (count); i += get_local_size(0))
 
 // All launches are queued at once, so each must do nothing if an earlier one gave up or ran out of room.
 INLINE bool kern_halted(volatile global ulong *status, uint block) {

@@ -155,6 +155,7 @@ class _Updates:
                 "if (tags[line] == 0) continue;" if tagged else f"if (line >= {kernel.word(self._buffer.size)}) break;"
             )
             sums = [kernel.variable("ulong", "0", "sum") for _ in self._merged]
+            code.add("#pragma unroll 1")
             with code.block(f"for (uint copy = 0; copy < {copies}; copy++)"):
                 for number, (name, (_, merge, _)) in enumerate(zip(sums, self._merged, strict=True)):
                     code.add(f"{name} = merged({merge.value}, {name}, {self._local_word('line', number, 'copy')});")

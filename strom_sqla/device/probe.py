@@ -40,9 +40,11 @@ def probe(device: Device, kernel: Kernel) -> frozenset[int]:
     return frozenset(bits for bits, is_kept in ((32, keeps_floats), (64, keeps_doubles)) if not is_kept)
 
 
-def may_take_ptx(handle: Any) -> bool:
-    """Atomic sums of doubles came with NVIDIA's compute capability 6."""
-    return "cl_nv_device_attribute_query" in handle.extensions.split() and handle.compute_capability_major_nv >= 6
+def ptx_architecture(handle: Any) -> str:
+    """Empty unless the device may take our assembly. Atomic sums of doubles came with NVIDIA's compute capability 6."""
+    if "cl_nv_device_attribute_query" not in handle.extensions.split() or handle.compute_capability_major_nv < 6:
+        return ""
+    return f"sm_{handle.compute_capability_major_nv}{handle.compute_capability_minor_nv}"
 
 
 def takes_ptx(device: Device, build: Build) -> bool:

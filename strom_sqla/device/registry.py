@@ -16,13 +16,13 @@ from strom_sqla.device import probe
 from strom_sqla.device.choice import DeviceChoice
 from strom_sqla.device.device import Device, Hardware
 from strom_sqla.device.discovery import DeviceInfo, discover
-from strom_sqla.device.errors import BuildError, DeviceError, NoDeviceError
+from strom_sqla.device.errors import BuildError, CompilerUnavailable, DeviceError, NoDeviceError
 from strom_sqla.device.health import Health
 from strom_sqla.device.opencl import FORKED, POCL, cl, context_on
 from strom_sqla.device.programs import compiler
 from strom_sqla.device.programs.cache import ProgramCache
 from strom_sqla.device.programs.disk_cache import DiskCache
-from strom_sqla.device.programs.loader import ASSEMBLED, PLAIN, WITH_OWN_BUILTINS, WITH_PTX, Flavour, Loader
+from strom_sqla.device.programs.loader import WITH_OWN_BUILTINS, WITH_PTX, Flavour, Loader
 from strom_sqla.errors import Declined
 
 _PROGRAM_CACHE_LIMIT = 512 << 20
@@ -194,32 +194,28 @@ def _open(info: DeviceInfo, health: Health, settings: _Settings) -> _Opened:
         # PoCL's binaries hold code for any work-group size. By default it would compile each kernel a second time, for
         # one size, in this process and at the first launch.
         os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
-    disk = DiskCache(settings.folder, settings.limit)
+    disk, architecture = DiskCache(settings.folder, settings.limit), probe.ptx_architecture(_devices()[info])
     if disk.is_empty:
-        compiler.current_pool().start(info)  # Their contexts are made while ours is.
+        compiler.current_pool().start(info, architecture)  # They get ready while our context is made.
     loader = Loader(info, context_on(_devices()[info]), disk)
-    if info.platform == POCL:
-        with suppress(BuildError):
-            hardware, _ = _probed(replace(loader, flavour=WITH_OWN_BUILTINS), health, settings)
-            return _Opened(hardware, WITH_OWN_BUILTINS)
-    # NVIDIA's driver compiles a binary again when it is loaded, one at a time, unless its own cache has the outcome.
-    flavours = [ASSEMBLED, WITH_PTX] if os.environ.get("CUDA_CACHE_DISABLE") == "1" else [WITH_PTX]
-    builds = {
-        each: ProgramCache(replace(loader, flavour=each), settings.limit).request(
-            "", ("probe_ptx",), True, probe.GROUP_SIZE
-        )
-        for each in flavours * probe.may_take_ptx(_devices()[info])
-    }
-    hardware, device = _probed(loader, health, settings)
-    return _Opened(hardware, next((each for each, build in builds.items() if probe.takes_ptx(device, build)), PLAIN))
+    flavours = [WITH_OWN_BUILTINS] * (info.platform == POCL)
+    flavours += [WITH_PTX._replace(architecture=architecture), WITH_PTX] * bool(architecture)
+    for flavour in flavours:
+        with suppress(cl.Error, DeviceError, BuildError, CompilerUnavailable):
+            return _probed(replace(loader, flavour=flavour), health, settings)
+    return _probed(loader, health, settings)
 
 
-def _probed(loader: Loader, health: Health, settings: _Settings) -> tuple[Hardware, Device]:
+def _probed(loader: Loader, health: Health, settings: _Settings) -> _Opened:
     programs = ProgramCache(loader, settings.limit)
     build = programs.request("", ("probe",), True, probe.GROUP_SIZE)
+    has_ptx = loader.flavour.options == WITH_PTX.options
+    ptx_build = programs.request("", ("probe_ptx",), True, probe.GROUP_SIZE) if has_ptx else None
     device = Device(hardware := Hardware(loader.device, loader, health), Schedule.GPU, programs)
     hardware.flushed_bits |= probe.probe(device, build.kernel())
-    return hardware, device
+    if ptx_build and not probe.takes_ptx(device, ptx_build):
+        raise DeviceError("Its inline assembly gave a wrong answer.")
+    return _Opened(hardware, loader.flavour)
 
 
 def _device(info: DeviceInfo, settings: _Settings) -> Device:

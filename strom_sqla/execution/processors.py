@@ -10,7 +10,6 @@ from typing import Protocol
 
 from strom_sqla.codegen.program import OperatorCounts
 from strom_sqla.device import Device, Health, OutOfMemory, ProgramInfo, Queue, bytes_per_second
-from strom_sqla.device.programs import compiler
 from strom_sqla.execution.context import Execution, FetchAnswers
 from strom_sqla.execution.prepared import PreparedPlan, addressable
 from strom_sqla.execution.results.result import Result
@@ -30,7 +29,6 @@ from strom_sqla.store.memory import placement
 WHOLE_ROOM = 1.0  # for the columns of a plan that is tried whole
 STAGE_ROOM = 0.7  # for the estimates of a stage
 _RUNS_BEFORE_ANOTHER_TRY = 32  # in stages, after a whole run has found memory short
-_BUILD_SECONDS, _CPU_BUILD_SECONDS, _START_SECONDS = 0.3, 0.8, 1.5
 _LARGE_TABLE = 8  # A table with fewer than one in so many of the largest one's rows is copied to each device.
 
 
@@ -121,9 +119,7 @@ class Devices:
 
     @property
     def build_seconds(self) -> float:
-        return (_CPU_BUILD_SECONDS if self.shares_cores else _BUILD_SECONDS) + _START_SECONDS * (
-            not compiler.pool.is_running
-        )
+        return self.devices[0].programs.build_seconds
 
     @property
     def shares_cores(self) -> bool:

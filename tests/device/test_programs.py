@@ -12,10 +12,11 @@ import psutil
 import pytest
 
 import strom_sqla
-from strom_sqla.device import BuildError, DeviceChoice, open_device
+from strom_sqla.device import BuildError, DeviceChoice, device_info, open_device, probe, registry
 from strom_sqla.device.programs import cache as program_cache
-from strom_sqla.device.programs import compiler
+from strom_sqla.device.programs import compiler, compiler_process
 from strom_sqla.device.programs.disk_cache import DiskCache
+from strom_sqla.kernels import library_source
 
 
 def writing(number):
@@ -117,10 +118,29 @@ def test_a_compiler_process_that_ended_while_idle_is_replaced(tmp_path):
     assert answer(device, device.programs.request(writing(6), (), True, 1)) == 6
 
 
+def test_a_build_that_nvidias_libraries_cannot_make_leaves_the_pool_working():
+    pool, info = compiler.Pool(1), device_info()[0]
+    with pytest.raises(BuildError):
+        pool.compile(info, writing(1), "-cl-std=CL1.2", "sm_1")
+    assert pool.compile(info, writing(1), "-cl-std=CL1.2").binary
+
+
+def test_nvidias_libraries_give_the_assembly_that_its_driver_gives():
+    if not (architecture := probe.ptx_architecture(registry.handle_of(info := device_info()[0]))):
+        pytest.skip("needs one of NVIDIA's devices")
+    assert registry._opened[info].flavour.architecture == architecture
+    for library in "probe", "probe_ptx", "sort_gpu":
+        source, options = library_source([library]), "-cl-std=CL1.2 -DSTROM_PTX"
+        ours, _ = compiler_process._translated(source, options, architecture)
+        assert ours.split() == compiler.pool.compile(info, source, options).binary.rstrip(b"\0").split()
+
+
 @pytest.fixture
 def room_for_contexts(tmp_path, monkeypatch):
     """Sets how many more compiler processes get a context, as on a GPU whose memory is nearly full."""
     open_device(DeviceChoice())
+    for each in registry._opened.values():
+        monkeypatch.setattr(each, "flavour", each.flavour._replace(architecture=""))
     tickets, program = tmp_path / "tickets", tmp_path / "crowded.py"
     tickets.mkdir()
     program.write_text(

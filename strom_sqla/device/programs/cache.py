@@ -9,10 +9,13 @@ from typing import Literal, NamedTuple
 from weakref import WeakValueDictionary
 
 from strom_sqla.device.errors import BuildError, CompilerUnavailable
+from strom_sqla.device.programs import compiler
 from strom_sqla.device.programs.loader import Kernel, Loader
 from strom_sqla.lru import LruCache
 
 RETRY_SECONDS = 10.0  # after no compiler could be started
+
+_DIRECT_SECONDS, _GPU_SECONDS, _CPU_SECONDS, _START_SECONDS = 0.15, 0.3, 0.8, 1.5
 
 
 class _Request(NamedTuple):
@@ -74,6 +77,14 @@ class ProgramCache:
         self._lock = threading.Lock()
         self._builds: WeakValueDictionary[_Request, Build] = WeakValueDictionary()  # those in use, and the recent ones
         self._recent: LruCache[Build] = LruCache(limit)
+
+    @property
+    def build_seconds(self) -> float:
+        """About how long a statement would now wait for new kernels."""
+        if self._loader.flavour.architecture:
+            return _DIRECT_SECONDS
+        seconds = _CPU_SECONDS if self._loader.device.type == "cpu" else _GPU_SECONDS
+        return seconds + _START_SECONDS * (not compiler.pool.is_running)
 
     def request(self, source: str, libraries: tuple[str, ...], optimize: bool, group_size: int) -> Build:
         """Returns at once. The source follows the libraries, and defines one kernel, `run`."""

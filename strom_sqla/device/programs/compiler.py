@@ -29,6 +29,8 @@ _START_SECONDS = 120.0
 _IDLE_SECONDS, _LONG_IDLE_SECONDS, _LASTING = 30, 600, 2
 _MEMORY_PER_PROCESS = 8 << 30  # of a GPU's in all
 
+_Place = tuple[int, int, str] | str  # a device, or the architecture of one of NVIDIA's
+
 _processes: "weakref.WeakSet[_Process]" = weakref.WeakSet()
 
 
@@ -39,10 +41,9 @@ class Compiled(NamedTuple):
 
 
 class _Request(NamedTuple):
-    place: tuple[int, int, str]  # the device
-    source: str  # none, only to make the context
+    place: _Place
+    source: str  # none, only to get ready
     options: str = ""
-    assembles: bool = False
 
 
 class _Process:
@@ -101,7 +102,10 @@ class _Process:
 
 
 class Pool:
-    """Each process holds a context on the device, so the pool makes do with fewer where the device has no room."""
+    """Each process holds a context on the device, so the pool makes do with fewer where the device has no room.
+
+    Given one of NVIDIA's architectures, a process calls the driver's compiler libraries itself, and needs no context.
+    """
 
     def __init__(self, most_processes: int, is_humble: bool = False) -> None:
         """Humble processes run only on a core that has nothing else to do."""
@@ -117,7 +121,7 @@ class Pool:
     def is_running(self) -> bool:
         return any(process.is_alive for process in list(self._all))
 
-    def start(self, device: DeviceInfo) -> None:
+    def start(self, device: DeviceInfo, architecture: str = "") -> None:
         """Starts what the waiting builds need.
 
         A GPU's contexts take seconds, and are made one at a time. So there it starts a few, and then all the others.
@@ -130,16 +134,19 @@ class Pool:
                 self._allowed = self._most  # After a quiet time there may be room again.
             if device.type == "cpu":
                 wanted = max(self._waiting - len(self._idle), 0) + len(self._all)
+            elif architecture:
+                wanted = max(self._waiting - len(self._idle) + len(self._all), _LASTING)
             else:
                 wanted = max(device.memory // _MEMORY_PER_PROCESS if self._all else 0, _LASTING)
             for _ in range(min(wanted, self._allowed) - len(self._all) - self._starting):
-                threading.Thread(target=self._add, args=(_place(device),), name="strom-compiler", daemon=True).start()
+                place = _place(device, architecture)
+                threading.Thread(target=self._add, args=(place,), name="strom-compiler", daemon=True).start()
                 self._starting += 1
 
-    def compile(self, device: DeviceInfo, source: str, options: str, assembles: bool = False) -> Compiled:
+    def compile(self, device: DeviceInfo, source: str, options: str, architecture: str = "") -> Compiled:
         """Waits for a free process, and then for its build."""
-        process, start = self._take(device), time.monotonic()
-        answer = process.ask(_Request(_place(device), source, options, assembles))
+        process, start = self._take(device, architecture), time.monotonic()
+        answer = process.ask(_Request(_place(device, architecture), source, options))
         with self._change:
             self._idle.append(process) if answer is not None else self._all.remove(process)
             self._change.notify_all()
@@ -147,7 +154,7 @@ class Pool:
             raise CompilerUnavailable(f"No kernel compiler can be started now: {answer}.")
         if answer is None:
             if (status := process.stop()) == 0:  # It had been idle for too long.
-                return self.compile(device, source, options, assembles)
+                return self.compile(device, source, options, architecture)
             if time.monotonic() - start >= TIME_LIMIT:
                 overrun = CompilerUnavailable if self._is_humble else BuildError  # It may have had no core.
                 raise overrun(f"The compiler was stopped after {TIME_LIMIT:g} seconds.")
@@ -157,21 +164,21 @@ class Pool:
             raise BuildError(log)
         return Compiled(binary, log, time.monotonic() - start)
 
-    def _take(self, device: DeviceInfo) -> _Process:
+    def _take(self, device: DeviceInfo, architecture: str) -> _Process:
         with self._change:
             self._waiting, failures = self._waiting + 1, self._failures
             try:
                 while True:
                     if self._failures > failures and not self._all and not self._starting:
                         raise CompilerUnavailable(f"No kernel compiler can be started now: {self._failure}.")
-                    self.start(device)
+                    self.start(device, architecture)
                     if self._idle:
                         return self._idle.pop()
                     self._change.wait()
             finally:
                 self._waiting -= 1
 
-    def _add(self, place: tuple[int, int, str]) -> None:
+    def _add(self, place: _Place) -> None:
         answer: object
         try:
             with self._change:
@@ -196,8 +203,8 @@ class Pool:
             self._change.notify_all()
 
 
-def _place(device: DeviceInfo) -> tuple[int, int, str]:
-    return device.platform_index, device.index, device.name
+def _place(device: DeviceInfo, architecture: str) -> _Place:
+    return architecture or (device.platform_index, device.index, device.name)
 
 
 def current_pool() -> Pool:
@@ -217,5 +224,5 @@ def _disown_all() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_disown_all)
-pool = Pool(min(8, max(2, host.cores() // 2)))
+pool = Pool(min(12, max(2, host.cores() * 3 // 4)))
 background_pool = Pool(max(host.cores() // 2, 1), is_humble=True)

@@ -26,9 +26,14 @@ def _context(platform_index: int, index: int, name: str) -> Any:
     return pyopencl.Context([device])
 
 
-def _compile(
-    place: tuple[int, int, str], source: str, options: str, assembles: bool
-) -> tuple[bytes | None, str] | OSError:
+def _compile(place: tuple[int, int, str] | str, source: str, options: str) -> tuple[bytes | None, str] | OSError:
+    """A place is a device, or the architecture of one of NVIDIA's."""
+    if isinstance(place, str):
+        try:
+            ptx, log = _translated(source, options, place)
+            return _assembled(ptx, place) if ptx else None, log
+        except (OSError, AttributeError) as error:
+            return None, str(error)
     import pyopencl
 
     try:
@@ -39,27 +44,38 @@ def _compile(
     except (pyopencl.Error, LookupError) as error:
         return OSError(str(error))
     try:
-        program._build((options + " -cl-nv-opt-level=0" * assembles).encode())  # That machine code is thrown away.
+        program._build(options.encode())
         binary: bytes | None = bytes(program.get_info(pyopencl.program_info.BINARIES)[0])  # type: ignore[index]
-        binary, complaint = _assembled(binary, context.devices[0]) if binary and assembles else binary, ""
-    except (pyopencl.Error, OSError, AttributeError) as error:
+        complaint = ""
+    except pyopencl.Error as error:
         binary, complaint = None, f"{error}\n"
-    log = program.get_build_info(context.devices[0], pyopencl.program_build_info.LOG)
-    return binary, f"{complaint}{log}".strip()
+    return binary, f"{complaint}{program.get_build_info(context.devices[0], pyopencl.program_build_info.LOG)}".strip()
 
 
-def _assembled(ptx: bytes, device: Any) -> bytes:
-    """Turns NVIDIA's binary, which is assembly text, into machine code with the driver's PTX compiler."""
+def _translated(source: str, options: str, architecture: str) -> tuple[bytes | None, str]:
+    """Turns OpenCL C into NVIDIA's assembly text, with the library that its driver calls for that."""
+    library, text = ctypes.CDLL("libnvidia-nvvm.so.4"), source.encode()
+    options = f"{options.replace('-cl-std=', '-cl-nv-cstd=')} -cl-nv-arch {architecture} -nv-m64"
+    sources = ctypes.byref(ctypes.c_char_p(text)), 1, ctypes.byref(ctypes.c_size_t(len(text)))
+    log, ptx = ctypes.c_char_p(), ctypes.c_char_p()
+    status = library.NvCliCompileProgram(*sources, options.encode(), ctypes.byref(log), ctypes.byref(ptx))
+    outcome = None if status else ptx.value, (log.value or b"").decode(errors="replace").strip()
+    library.NvCliCompileLogFree(log)
+    library.NvCliCompiledProgramFree(ptx)
+    return outcome
+
+
+def _assembled(ptx: bytes, architecture: str) -> bytes:
+    """Turns that text into machine code, with the driver's PTX compiler."""
     library, handle, size = ctypes.CDLL("libnvidia-ptxjitcompiler.so.1"), ctypes.c_void_p(), ctypes.c_size_t()
 
     def call(step: str, *arguments: Any) -> None:
         if status := getattr(library, f"nvPTXCompiler{step}")(*arguments):
             raise OSError(f"nvPTXCompiler{step} failed with status {status}.")
 
-    target = f"--gpu-name=sm_{device.compute_capability_major_nv}{device.compute_capability_minor_nv}"
-    call("Create", ctypes.byref(handle), ctypes.c_size_t(len(ptx := ptx.rstrip(b"\0"))), ptx)
+    call("Create", ctypes.byref(handle), ctypes.c_size_t(len(ptx)), ptx)
     try:
-        call("Compile", handle, 1, (ctypes.c_char_p * 1)(target.encode()))
+        call("Compile", handle, 1, (ctypes.c_char_p * 1)(f"--gpu-name={architecture}".encode()))
         call("GetCompiledProgramSize", handle, ctypes.byref(size))
         call("GetCompiledProgram", handle, code := ctypes.create_string_buffer(size.value))
     finally:

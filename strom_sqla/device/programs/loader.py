@@ -34,12 +34,13 @@ class Flavour(NamedTuple):
 
     options: str = ""
     libraries: tuple[str, ...] = ()  # that come first
-    assembles: bool = False  # The compiler process makes machine code, so that loading it takes no second compilation.
+    # Such as sm_90, to build with NVIDIA's compiler libraries. Its OpenCL needs a context in each compiler process, and
+    # compiles a binary again when it is loaded, one at a time.
+    architecture: str = ""
 
 
 PLAIN = Flavour()
 WITH_PTX = Flavour(" -DSTROM_PTX")
-ASSEMBLED = WITH_PTX._replace(assembles=True)
 WITH_OWN_BUILTINS = Flavour(" -D_OPENCL_H_", ("pocl_builtins",))
 
 
@@ -59,15 +60,14 @@ class Loader:
             options += f" -DSTROM_DEVICE={self.device.index}"
         text = library_source(self.flavour.libraries + libraries) + source
         added = " ".join(os.environ.get(name, "") for name in _ADDED_OPTIONS)
-        identity: tuple[str, ...] = (self.device.platform, self.device.name, self.device.driver, options, added, text)
-        identity += ("assembled",) * self.flavour.assembles
-        key = sha256("\0".join(identity).encode()).hexdigest()
+        identity = (self.device.platform, self.device.name, self.device.driver, options, added, text)
+        key = sha256("\0".join((*identity, architecture := self.flavour.architecture)).encode()).hexdigest()
         if binary := self.disk.get(key):
             with suppress(CompilerUnavailable):  # a driver may refuse what it once made
                 return self._from_binary(binary, options, group_size, from_disk=True)
         record = partial(BuildRecord, self.device.name, optimize, list(libraries), source)
         try:
-            binary, log, seconds = compiler.current_pool().compile(self.device, text, options, self.flavour.assembles)
+            binary, log, seconds = compiler.current_pool().compile(self.device, text, options, architecture)
         except BuildError as error:
             self.disk.put(key, None, record(0.0, error.log))
             raise
