@@ -129,7 +129,7 @@ class PreparedPlan:
         wanted = [(t, version, positions) for t, positions in self.columns.items() if (version := tables.get(t))]
         for table, version in self._lookup_tables.items():
             wanted.append((table, version, tuple(version.columns)))
-        buffers = iter(lease.whole([each.columns[at] for _, each, positions in wanted for at in positions], device))
+        buffers = (lease.whole(each.columns[at], device).buffers for _, each, positions in wanted for at in positions)
         for table, version, positions in wanted:
             extents[table] = Extent(version.profile.rows, dict(zip(positions, buffers, strict=False)))
         for name in self._zone_mapped:

@@ -98,7 +98,7 @@ def _undeleted(
     runs = Runs.after(Edits(at, np.append(cleared, 0), np.append(cleared, added)), stored)
     flags = np.repeat([False, True], [dropped.items, added])
     with placement.Lease() as lease:
-        before = lease.whole([old], device)[0][Part.VALIDITY] if old else None
+        before = lease.whole(old, device).buffers[Part.VALIDITY] if old else None
         bitmap = splice(worker or device, runs, Items(before, BITS), flags if len(flags) else None, BITS)
     profile = ColumnProfile(_BITMAP, ColumnStatistics(nulls=stored - version.rows + dropped.items, distinct=1))
     return placement.on_device(profile, stored + added, device, {Part.VALIDITY: bitmap}, can_be_read_again=False)

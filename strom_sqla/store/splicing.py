@@ -36,7 +36,7 @@ class Splicer:
                     made[key] = column
                     continue
                 with suppress(OutOfMemory), placement.Lease() as lease:  # for both versions at once
-                    old = OnDevice(self._version.profile.columns[key], *lease.whole([column], self._device))
+                    old = OnDevice(self._version.profile.columns[key], lease.whole(column, self._device).buffers)
                     if new := self._column(worker or self._device, old, added[key], table.column(key).type):
                         made[key] = placement.on_device(new.profile, self.rows, self._device, new.buffers)
                         made[key].worth = column.worth

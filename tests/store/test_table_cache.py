@@ -61,10 +61,10 @@ def test_the_column_of_least_worth_moves_to_the_host_unless_it_is_being_read(ses
     c = load(session, "c").version.columns[0]
     assert places(session) == {("a", False), ("b", True), ("c", False)}
     with placement.Lease([c]) as lease:
-        lease.whole([b], device)
+        lease.whole(b, device)
         assert places(session) == {("a", True), ("b", False), ("b", True), ("c", False)}
         with pytest.raises(OutOfMemory):
-            lease.whole([a], device)
+            lease.whole(a, device)
     del choice
 
 

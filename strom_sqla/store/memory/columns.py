@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from strom_sqla.device import Buffer, Device
 from strom_sqla.plan.statistics import ColumnProfile, Part
@@ -11,7 +11,8 @@ from strom_sqla.store.arrays import Array
 ALIGNED_ROWS = 4096  # At each multiple, every part of a column is aligned as most devices need it.
 
 
-class Segment(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Segment:
     """Some or all of a column's rows, on one device."""
 
     start: int  # a multiple of ALIGNED_ROWS

@@ -10,7 +10,7 @@ import itertools
 import math
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Self
 
@@ -109,16 +109,11 @@ class Lease:
     def __exit__(self, *_: object) -> None:
         _leases.discard(self)
 
-    def whole(self, columns: Sequence[StoredColumn], device: Device) -> list[Mapping[Part, Buffer]]:
-        """Brings all of each to the device. Raises OutOfMemory if there is no room."""
-        self.columns += columns
-        buffers = []
-        for column in columns:
-            segment = column.segments.get(device)
-            if segment is None or segment.start or segment.stop != column.rows:
-                segment = _bring(column, device, 0, column.rows)
-            buffers.append(segment.buffers)
-        return buffers
+    def whole(self, column: StoredColumn, device: Device) -> Segment:
+        """Brings all of it to the device. Raises OutOfMemory if there is no room."""
+        self.columns.append(column)
+        segment = column.segments.get(device)
+        return segment if segment and column.is_whole(segment) else _bring(column, device, 0, column.rows)
 
     def segment(self, column: StoredColumn, device: Device, start: int, stop: int, spare: int) -> Segment | None:
         """One with these rows, if the device has it or can take it and still have `spare` bytes free."""
