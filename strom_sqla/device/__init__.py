@@ -20,7 +20,7 @@ from strom_sqla.device.memory.pool import Buffer
 from strom_sqla.device.opencl import note_owner
 from strom_sqla.device.programs.cache import Build, ProgramInfo
 from strom_sqla.device.programs.loader import Kernel
-from strom_sqla.device.queue import Pause, Queue
+from strom_sqla.device.queue import Command, Pause, Queue
 from strom_sqla.device.registry import (
     device_info,
     is_forked,

@@ -19,17 +19,19 @@ class Admission:
         self._changed = threading.Condition(self._lock)
         self._idle: list[Queue] = []
         self._room = MOST_RUNS
-        self._waiting_alone = 0
+        self._waiting = self._waiting_alone = 0
 
     def enter(self, alone: bool, is_timed: bool, pause: Pause) -> Queue:
         """While it waits, `pause` gets chances to raise. `leave` must follow."""
         with self._lock:
+            self._waiting += 1
             self._waiting_alone += alone
             try:
                 while self._room < MOST_RUNS if alone else self._waiting_alone or not self._room:
                     self._changed.wait(_PATIENCE_SECONDS)
                     pause(0)
             finally:
+                self._waiting -= 1
                 self._waiting_alone -= alone
             queue = self._idle.pop() if self._idle and not is_timed else self._open_queue(is_timed)
             self._room -= MOST_RUNS if alone else 1
@@ -40,7 +42,8 @@ class Admission:
             if not queue.is_timed:
                 self._idle.append(queue)
             self._room += MOST_RUNS if alone else 1
-            self._changed.notify_all() if alone or self._waiting_alone else self._changed.notify()
+            if self._waiting:
+                self._changed.notify(self._waiting if alone or self._waiting_alone else 1)
 
     @contextmanager
     def further_queue(self) -> Iterator[Queue]:

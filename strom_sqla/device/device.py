@@ -73,6 +73,7 @@ class Device:
         self.admission = hardware.admission
         self.memory = hardware.memory
         self.allocate = hardware.memory.allocate
+        self.zeroing = shared.zeroing
         self._hardware = hardware
         self._send_to(shared)
 
@@ -99,30 +100,39 @@ class Device:
         try:
             yield
         except cl.Error as error:
-            if isinstance(error, cl.MemoryError):  # Some drivers allocate at first use.
-                raise OutOfMemory(f"Device memory is short: {error}.") from None
-            self._hardware.shared.abandon()
-            self.health.failed(error)
-            raise DriverFault(f"The device failed: {error}.") from None
+            raise self._reason_for(error) from None
+
+    def _reason_for(self, error: Exception) -> Declined:
+        if isinstance(error, cl.MemoryError):  # Some drivers allocate at first use.
+            return OutOfMemory(f"Device memory is short: {error}.")
+        self._hardware.shared.abandon()
+        self.health.failed(error)
+        return DriverFault(f"The device failed: {error}.")
 
     def run(
         self, work: Callable[[Queue], Outcome], pause: Pause, is_timed: bool = False, alone: bool = False
     ) -> Outcome:
-        """Gives `work` a queue of its own. If memory is short, it is tried again once the other runs have ended."""
-        with self.guard():
-            while True:
-                queue = self.admission.enter(alone, is_timed, pause)
-                try:
-                    outcome = work(queue)
-                    self.health.succeeded()
-                    return outcome
-                except BaseException as error:
-                    queue.abandon()
-                    if alone or not isinstance(error, OutOfMemory):
-                        raise
-                finally:
-                    self.admission.leave(queue, alone)
-                alone = True
+        """Guards `work`, and gives it a queue of its own. If memory is short, it is tried again alone."""
+        if cl.forked:
+            raise Declined(FORKED)
+        try:
+            queue = self.admission.enter(alone, is_timed, pause)
+            try:
+                outcome = work(queue)
+            except BaseException:
+                queue.abandon()
+                raise
+            finally:
+                self.admission.leave(queue, alone)
+        except cl.Error as error:
+            raise self._reason_for(error) from None
+        except OutOfMemory:
+            if alone:
+                raise
+        else:
+            self.health.succeeded()
+            return outcome
+        return self.run(work, pause, is_timed, alone=True)
 
     def upload(self, data: Any, padding: int = 0) -> Buffer:
         """Copies an array or a buffer, followed by `padding` zero bytes, to memory that is freed when it is dropped."""

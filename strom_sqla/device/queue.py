@@ -4,10 +4,10 @@ import mmap
 import struct
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from strom_sqla.device.memory.pool import Buffer
 from strom_sqla.device.memory.transfers import Transfers
@@ -22,10 +22,33 @@ _POLLING_SHARE = 1 / 16  # of the time waited so far, which is the most that pol
 _LONGEST_POLL = 0.02
 _STOPPING_POLL = 0.002
 _STOP = struct.pack("<Q", 2**64 - 1)
+_NULL = -1  # in the place of a buffer's slot
 _uint = struct.Struct("<I").pack
 _padded_uint = struct.Struct("<I4x").pack
 _lengths = struct.Struct(f"<{_ZEROED_AT_ONCE}Q").pack
 _arguments = threading.RLock()  # A kernel's arguments are state that all queues share.
+
+
+class Command(NamedTuple):
+    """A launch with all its arguments settled. It names buffers and words by their places in what `submit` gets."""
+
+    kernel: Kernel
+    items: tuple[int]
+    group: tuple[int]
+    buffers: tuple[tuple[int, int], ...]  # each one's position among the arguments, and its slot
+    position: int  # of the argument that is no buffer
+    value: bytes  # with which that begins
+    words: slice = slice(0)  # of bytes, which follow
+
+    @classmethod
+    def of(cls, kernel: Kernel, groups: int, block: int, slots: Iterable[int], words: int = 0) -> "Command":
+        """So many work-groups of `run(buffers[slots[0]], uint block, buffers[slots[1]], ...)`.
+
+        With `words`, the second argument is a struct of the block and its first so many words.
+        """
+        buffers = tuple((position and position + 1, slot) for position, slot in enumerate(slots))
+        value, size = _padded_uint(block) if words else _uint(block), kernel.group_size
+        return cls(kernel, (groups * size,), (size,), buffers, 1, value, slice(8 * block, 8 * (block + words)))
 
 
 class Queue:
@@ -47,39 +70,50 @@ class Queue:
         """On a second queue, so that they overlap this one's kernels."""
         return Transfers(cl.CommandQueue(self.handle.context))
 
+    def zeroing(self, requests: Sequence[tuple[int, int]]) -> list[Command]:
+        """Returns commands for any of the device's queues, which zero the first so many bytes of each slot's buffer."""
+        commands, size = [], self._zero.group_size
+        for start in range(0, len(requests), _ZEROED_AT_ONCE):
+            padded = [*requests[start:], *[(_NULL, 0)] * _ZEROED_AT_ONCE]
+            slots, lengths = zip(*padded[:_ZEROED_AT_ONCE], strict=True)
+            if tiles := sum(-(-nbytes // _ZERO_TILE_BYTES) for nbytes in lengths):
+                buffers = tuple(enumerate(slots, 1))
+                commands.append(Command(self._zero, (tiles * size,), (size,), buffers, 0, _lengths(*lengths)))
+        return commands
+
+    def submit(self, commands: Iterable[Command], buffers: Iterable[Buffer | None], words: bytes = b"") -> None:
+        """None is a null pointer."""
+        handles = [buffer and buffer.handle for buffer in (*buffers, None)]
+        with _arguments:
+            for kernel, items, group, slots, value_position, value, passed in commands:
+                handle, last = kernel.handle, kernel.last_launch
+                for position, slot in slots:
+                    handle.set_arg(position, handles[slot])
+                handle._set_arg_buf(value_position, value + words[passed])  # set_arg would try all other types first
+                event = cl.enqueue_nd_range_kernel(self.handle, handle, items, group, None, last)
+                if last is not None:
+                    last[:] = [event]
+                if self.is_timed:
+                    self._events.append(event)
+
     def zero(self, *requests: tuple[Buffer, int]) -> None:
         """Zeroes the first so many bytes of each buffer."""
-        for start in range(0, len(requests), _ZEROED_AT_ONCE):
-            handles, lengths, tiles = [None] * _ZEROED_AT_ONCE, [0] * _ZEROED_AT_ONCE, 0
-            for place, (buffer, nbytes) in enumerate(requests[start : start + _ZEROED_AT_ONCE]):
-                if nbytes > buffer.size:
-                    raise ValueError(f"Cannot zero {nbytes} bytes of a buffer of {buffer.size}.")
-                handles[place], lengths[place] = buffer.handle, nbytes
-                tiles -= -nbytes // _ZERO_TILE_BYTES
-            with _arguments:
-                kernel = self._zero.handle
-                kernel._set_arg_buf(0, _lengths(*lengths))  # set_arg would try every other type first
-                for position, handle in enumerate(handles, 1):
-                    kernel.set_arg(position, handle)
-                self._enqueue(self._zero, tiles)
+        for buffer, nbytes in requests:
+            if nbytes > buffer.size:
+                raise ValueError(f"Cannot zero {nbytes} bytes of a buffer of {buffer.size}.")
+        commands = self.zeroing([(slot, nbytes) for slot, (_, nbytes) in enumerate(requests)])
+        self.submit(commands, [buffer for buffer, _ in requests])
 
     def copy(self, source: Buffer, target: Buffer, nbytes: int, at: int = 0) -> None:
         if nbytes:
-            self._note(cl.enqueue_copy(self.handle, target.handle, source.handle, byte_count=nbytes, dst_offset=at))
+            event = cl.enqueue_copy(self.handle, target.handle, source.handle, byte_count=nbytes, dst_offset=at)
+            if self.is_timed:
+                self._events.append(event)
 
-    def launch(
-        self, kernel: Kernel, groups: int, block: int, buffers: Iterable[Buffer | None], words: bytes = b""
-    ) -> None:
-        """Queues so many work-groups of `run(buffers[0], uint block, buffers[1], ...)`. None is a null pointer.
-
-        With `words`, the second argument is a struct of the block and them.
-        """
-        set_arg = kernel.handle.set_arg
-        with _arguments:
-            for position, buffer in enumerate(buffers):
-                set_arg(position and position + 1, buffer and buffer.handle)
-            kernel.handle._set_arg_buf(1, _padded_uint(block) + words if words else _uint(block))
-            self._enqueue(kernel, groups)
+    def launch(self, kernel: Kernel, groups: int, block: int, buffers: Sequence[Buffer | None]) -> None:
+        """Queues so many work-groups of `run(buffers[0], uint block, buffers[1], ...)`."""
+        if groups:
+            self.submit([Command.of(kernel, groups, block, range(len(buffers)))], buffers)
 
     def finish(self) -> None:
         self.handle.finish()
@@ -133,18 +167,6 @@ class Queue:
             else:
                 self._status_memory[: len(_STOP)] = _STOP
             time.sleep(_STOPPING_POLL)
-
-    def _enqueue(self, kernel: Kernel, groups: int) -> None:
-        if groups:
-            size, last = kernel.group_size, kernel.last_launch
-            event = cl.enqueue_nd_range_kernel(self.handle, kernel.handle, (groups * size,), (size,), None, last)
-            self._note(event)
-            if last is not None:
-                last[:] = [event]
-
-    def _note(self, event: Any) -> None:
-        if self.is_timed:
-            self._events.append(event)
 
 
 def _is_under_way(event: Any) -> bool:

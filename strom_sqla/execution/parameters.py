@@ -22,7 +22,7 @@ _put = struct.Struct("<Q").pack_into
 
 
 class ParameterLayout:
-    """A program's words, split into those that never change and those to compute for each run."""
+    """A program's words, split into those that never change, those that its tables settle, and those of each run."""
 
     def __init__(self, words: Sequence[p.Word]) -> None:
         self._fixed = struct.pack(f"<{len(words)}Q", *(w & _WORD if isinstance(w, int) else 0 for w in words))
@@ -38,31 +38,34 @@ class ParameterLayout:
                     self._literals.append((at, word))
         self._flags = [at for at, word in enumerate(words) if isinstance(word, p.Resuming)]
 
-    def fill(
-        self,
-        values: Sequence[Any],
-        verdicts: Verdicts,
-        ranks: Mapping[str, Ranks],
-        rows: Callable[[Count | FirstRow], int],
-    ) -> bytearray:
+    def for_tables(self, rows: Callable[[Count | FirstRow], int]) -> bytes:
         words = bytearray(self._fixed)
         for at, count in self._counts:
             _put(words, 8 * at, rows(count))
-        for at, index, shift in self._integers:
-            _put(words, 8 * at, values[index] >> shift & _WORD)
-        if not self._literals:
-            return words
-        tail = _Tail(len(words) // 8, values, verdicts, ranks)
-        for at, word in self._literals:
-            _put(words, 8 * at, tail.word(word) & _WORD)
-        return words + tail.bytes
+        return bytes(words)
 
-    def sized(self, words: bytearray, sizes: Mapping[Capacity, int], resumed: p.Launch | None) -> bytes:
-        words = words.copy()
+    def fill(
+        self,
+        settled: bytes,
+        sizes: Mapping[Capacity, int],
+        values: Sequence[Any],
+        verdicts: Verdicts,
+        ranks: Mapping[str, Ranks],
+        resumed: p.Launch | None,
+    ) -> bytes:
+        """Completes what `for_tables` gave."""
+        words = bytearray(settled)
         for at, capacity in self._sizes:
             _put(words, 8 * at, sizes[capacity])
+        for at, index, shift in self._integers:
+            _put(words, 8 * at, values[index] >> shift & _WORD)
         if resumed is not None:
             _put(words, 8 * min(at for at in self._flags if at >= resumed.block), 1)
+        if self._literals:
+            tail = _Tail(len(words) // 8, values, verdicts, ranks)
+            for at, word in self._literals:
+                _put(words, 8 * at, tail.word(word) & _WORD)
+            words += tail.bytes
         return bytes(words)
 
 

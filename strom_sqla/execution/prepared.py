@@ -14,13 +14,13 @@ from strom_sqla.codegen.program import OperatorCounts
 from strom_sqla.codegen.target import Schedule, Target
 from strom_sqla.device import Build, Device, OutOfMemory, Queue, bytes_per_second
 from strom_sqla.errors import Declined
+from strom_sqla.execution.binding import Binding, Extent
 from strom_sqla.execution.context import Execution, FetchAnswers, Unbuilt
 from strom_sqla.execution.launches import Launches
-from strom_sqla.execution.parameters import ParameterLayout
 from strom_sqla.execution.results import unpacking
 from strom_sqla.execution.results.decoding import Decoder
 from strom_sqla.execution.results.result import KernelTime, OperatorRows, Packed, Result
-from strom_sqla.execution.run import ZEROING, Extent, Launched, Run
+from strom_sqla.execution.run import ZEROING, Launched, Run
 from strom_sqla.plan import statistics
 from strom_sqla.plan.analysis.facts import Facts
 from strom_sqla.plan.catalog import Table
@@ -28,7 +28,7 @@ from strom_sqla.plan.expressions import Call
 from strom_sqla.plan.nodes import Node, scanned_columns
 from strom_sqla.plan.statistics import Domain, Part, TableProfile
 from strom_sqla.store import TableVersion, zone_maps
-from strom_sqla.store.memory.columns import StoredColumn
+from strom_sqla.store.memory.columns import Segment
 from strom_sqla.store.memory.placement import HostShortage, Lease
 
 # How much more room the next run gets than any so far has used.
@@ -79,14 +79,14 @@ class PreparedPlan:
             raise Declined(f"One of its steps needs more than {statistics.MOST_ROWS:,} rows at once.")
         target = replace(device.traits, memory=room)
         self._program = program = generate(plan, facts, target, partial(self._answers, fetch_answers))
-        self._layout = ParameterLayout(program.words)
         self._decoder = Decoder(program.output.layout.forms, program.output.layout.fields)
         names = {name for launch in program.launches for name in launch.buffers if isinstance(name, ColumnBuffer)}
         self._zone_mapped = [name for name in names if name.part is Part.ZONE_MAP]
+        self._names = [operator.name for operator in program.operators]
+        self._beneath = [operator.beneath for operator in program.operators]
         self._optimize_kernels = optimize_kernels
         self._builds: list[Build] = []  # each launch's, and then any for the bounds of zones
         self._launches: Launches | None = None
-        self._sizes = {capacity: capacity.initial for capacity in program.capacities}
         self._peaks: dict[Capacity, int] = dict.fromkeys(program.capacities, 0)
         self.is_brief = False  # by its last run
 
@@ -110,58 +110,55 @@ class PreparedPlan:
                 raise Unbuilt
             for build in builds:
                 _await(build, execution)
-            self._launches = Launches(
-                self._program, [build.kernel() for build in builds][: len(self._program.launches)]
-            )
+            kernels = [build.kernel() for build in builds][: len(self._program.launches)]
+            self._launches = Launches(self._program, kernels, self._device)
         if execution.is_timed:
             bytes_per_second(self._device)
 
-    def stored(self, tables: Mapping[Table, TableVersion]) -> list[StoredColumn]:
-        """Returns the columns that it reads, in the order of `columns`."""
-        found: list[StoredColumn] = []
-        for table, positions in self.columns.items():
-            found += map(tables[table].columns.__getitem__, positions)
-        return found
-
-    def whole(self, lease: Lease, queue: Queue, tables: Mapping[Table, TableVersion]) -> dict[Table, Extent]:
-        """Brings to the device what it reads of these tables, and its lookup tables."""
-        device, extents = self._device, {}
+    def whole(
+        self, lease: Lease, queue: Queue, tables: Mapping[Table, TableVersion]
+    ) -> tuple[dict[Table, Extent], list[Segment]]:
+        """Brings to the device what it reads of these tables, and its lookup tables. Also gives where those lie."""
+        device, extents, segments = self._device, {}, list[Segment]()
         wanted = [(t, version, positions) for t, positions in self.columns.items() if (version := tables.get(t))]
-        for table, version in self._lookup_tables.items():
-            wanted.append((table, version, tuple(version.columns)))
-        buffers = (lease.whole(each.columns[at], device).buffers for _, each, positions in wanted for at in positions)
+        wanted += [(table, version, tuple(version.columns)) for table, version in self._lookup_tables.items()]
+        lease.columns += [version.columns[at] for _, version, positions in wanted for at in positions]
         for table, version, positions in wanted:
-            extents[table] = Extent(version.profile.rows, dict(zip(positions, buffers, strict=False)))
+            held = {at: lease.whole(version.columns[at], device) for at in positions}
+            extents[table] = Extent(version.profile.rows, {at: segment.buffers for at, segment in held.items()})
+            segments += held.values()
         for name in self._zone_mapped:
             extent, version, kernel = extents[name.table], tables[name.table], self._builds[-1].kernel()
             parts = extent.columns[name.position]
             if found := zone_maps.bounds(device, queue, kernel, version, name.position, parts):
                 columns = {**extent.columns, name.position: {**parts, Part.ZONE_MAP: found}}
                 extents[name.table] = extent._replace(columns=columns)
-        return extents
+        return extents, segments
 
-    def run(
-        self, queue: Queue, tables: Mapping[Table, Extent], execution: Execution, may_unpack: bool = False
-    ) -> Result:
+    def bind(self, tables: Mapping[Table, Extent]) -> Binding:
+        assert self._launches, "build comes first"
+        return Binding(self._launches, tables)
+
+    def run(self, queue: Queue, binding: Binding, execution: Execution, may_unpack: bool = False) -> Result:
         """With `may_unpack`, a large result that is wanted as arrays may come as arrays."""
         program, started = self._program, perf_counter()
-        pause = None if self.is_brief and not program.may_explode else execution.pause
-        assert self._launches, "build comes first"
-        run = Run(program, self._launches, self._layout, self._device, queue, tables, dict(self._sizes), pause)
-        with run:
+        run = Run(binding, self._device, queue, None if self.is_brief and not program.may_explode else execution.pause)
+        try:
             run.execute(execution)
-            arrays = self._unpacked(run, tables, execution) if may_unpack and execution.arrow_types else None
+            arrays = self._unpacked(run, binding.tables, execution) if may_unpack and execution.arrow_types else None
             pieces = () if arrays else (Packed(self._decoder, *run.read()),)
-        self._learn(run.status)
+        except BaseException:
+            run.abandon()
+            raise
+        self._learn(binding.launches, run.status)
         self.is_brief = perf_counter() - started < _SHORT_SECONDS
-        count = run.count
-        operators = [OperatorRows(o.name, count(o.rows_in), count(o.rows_out), o.beneath) for o in program.operators]
-        kernels = tuple(map(self._time_of, run.launched))
-        return Result(pieces, tuple(operators), kernels=kernels, arrays=arrays)
+        counts = run.counts
+        operators = map(OperatorRows, self._names, counts[1::2], counts[2::2], self._beneath)
+        return Result(pieces, tuple(operators), (), tuple(map(self._time_of, run.launched)), arrays)
 
     def _unpacked(self, run: Run, tables: Mapping[Table, Extent], execution: Execution) -> Sequence[Any] | None:
         output, types = self._program.output, execution.arrow_types or ()
-        if (count := run.count(output.count)) < unpacking.LEAST_ROWS or not unpacking.can_unpack(output.layout, types):
+        if (count := run.counts[0]) < unpacking.LEAST_ROWS or not unpacking.can_unpack(output.layout, types):
             return None
         build = self._device.programs.request("", ("columns",), self._optimize_kernels, self._program.group_size)
         if not execution.waits and not build.done():
@@ -191,9 +188,9 @@ class PreparedPlan:
             self._builds += [request("", ("zone_maps",), optimize, size)] if self._zone_mapped else []
         return self._builds
 
-    def _learn(self, status: Sequence[int]) -> None:
+    def _learn(self, launches: Launches, status: Sequence[int]) -> None:
         for capacity, peak in self._peaks.items():
             if (used := status[capacity.counter]) > peak:
                 self._peaks[capacity] = used
                 wanted = max(power_of_two(used * _HEADROOM[capacity.unit]), min(capacity.initial, _LEAST_SIZE))
-                self._sizes[capacity] = min(wanted, capacity.limit)
+                launches.resize(capacity, min(wanted, capacity.limit))

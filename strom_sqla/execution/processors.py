@@ -6,10 +6,12 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from operator import attrgetter
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from strom_sqla.codegen.program import OperatorCounts
+from strom_sqla.derived import Derived
 from strom_sqla.device import Device, Health, OutOfMemory, ProgramInfo, Queue, bytes_per_second
+from strom_sqla.execution.binding import Binding
 from strom_sqla.execution.context import Execution, FetchAnswers
 from strom_sqla.execution.prepared import PreparedPlan, addressable
 from strom_sqla.execution.results.result import Result
@@ -24,12 +26,14 @@ from strom_sqla.plan.statistics import Domain, Statistics
 from strom_sqla.reasons import Cause, Reason
 from strom_sqla.store import DeviceStorage, Storage, TableVersion
 from strom_sqla.store.memory import placement
+from strom_sqla.store.memory.columns import StoredColumn
 
 # Shares of a device's memory.
 WHOLE_ROOM = 1.0  # for the columns of a plan that is tried whole
 STAGE_ROOM = 0.7  # for the estimates of a stage
 _RUNS_BEFORE_ANOTHER_TRY = 32  # in stages, after a whole run has found memory short
 _LARGE_TABLE = 8  # A table with fewer than one in so many of the largest one's rows is copied to each device.
+_ID = attrgetter("id")
 
 
 class Runnable(Protocol):
@@ -115,7 +119,7 @@ class Devices:
 
     @property
     def room(self) -> int:
-        return min([device.memory.limit for device in self.devices])
+        return int(min(map(attrgetter("memory.limit"), self.devices)))
 
     @property
     def build_seconds(self) -> float:
@@ -156,6 +160,14 @@ class KeptAnswers:
         return self._tables[key]
 
 
+class _Bound(NamedTuple):
+    """A plan with whole columns that are on the device."""
+
+    versions: tuple[int, ...]  # their ids
+    columns: list[StoredColumn]
+    binding: Binding
+
+
 class DevicePlan:
     """Runs whole on one device where it can, and otherwise in stages."""
 
@@ -176,6 +188,7 @@ class DevicePlan:
         is_undivided = not self._limits.divided and all(profile.is_addressable for profile in statistics.values())
         self._may_fit = is_undivided and sum(sizes) < room * WHOLE_ROOM and max(sizes, default=0) < largest
         self._runs_in_stages = 0  # before it is tried whole again
+        self._last: Derived[_Bound] = Derived()  # until one of its columns moves, or its version is dropped
         self.ready()
 
     @property
@@ -194,16 +207,15 @@ class DevicePlan:
         return not self._may_fit or self._whole.ready()
 
     def run(self, tables: Mapping[Table, TableVersion], execution: Execution) -> Result:
-        placement.touch(read := self._whole.stored(tables))
-        absent = frozenset([key for key, column in zip(self._keys, read, strict=True) if not column.is_held])
+        absent = frozenset() if self._bound_to(tables) else self._absent(tables)
         if self._may_fit and not self._runs_in_stages and not absent:
             self._whole.build(execution)
             try:
-                return self._device.run(
-                    partial(self._run_whole, tables, execution), execution.pause, execution.is_timed
-                )
+                work = partial(self._run_whole, tables, execution)
+                return self._device.run(work, execution.pause, execution.is_timed)
             except OutOfMemory:
                 self._runs_in_stages = _RUNS_BEFORE_ANOTHER_TRY
+        placement.touch(tables[table].columns[at] for table, at in self._keys)
         self._runs_in_stages = max(self._runs_in_stages - 1, 0)
         if absent not in self._staged:
             facts = Facts(unordered(self._facts.statistics, absent), self._facts.values)
@@ -212,9 +224,27 @@ class DevicePlan:
         execution = execution._replace(fetch_answers=partial(self._answers, execution.fetch_answers))
         return self._staged[absent].run(self._runner, tables, execution)
 
+    def _bound_to(self, tables: Mapping[Table, TableVersion]) -> _Bound | None:
+        bound = self._last.value
+        return bound if bound and bound.versions == tuple(map(_ID, tables.values())) else None
+
+    def _absent(self, tables: Mapping[Table, TableVersion]) -> frozenset[tuple[Table, ColumnKey]]:
+        return frozenset((table, at) for table, at in self._keys if not tables[table].columns[at].is_held)
+
     def _run_whole(self, tables: Mapping[Table, TableVersion], execution: Execution, queue: Queue) -> Result:
-        with placement.Lease() as lease:
-            return self._whole.run(queue, self._whole.whole(lease, queue, tables), execution, may_unpack=True)
+        bound = self._bound_to(tables)
+        with placement.Lease(bound.columns if bound else ()) as lease:
+            binding = bound.binding if bound else self._bind(lease, queue, tables)
+            placement.touch(lease.columns)
+            return self._whole.run(queue, binding, execution, may_unpack=True)
+
+    def _bind(self, lease: placement.Lease, queue: Queue, tables: Mapping[Table, TableVersion]) -> Binding:
+        extents, segments = self._whole.whole(lease, queue, tables)
+        binding, lease.columns = self._whole.bind(extents), list(dict.fromkeys(lease.columns))
+        if binding.has_zone_maps:
+            bound = _Bound(tuple(map(_ID, tables.values())), lease.columns, binding)
+            self._last = Derived(bound, [*tables.values(), *segments])
+        return binding
 
 
 def unordered(statistics: Statistics, columns: frozenset[tuple[Table, ColumnKey]]) -> Statistics:

@@ -2,38 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple, Self
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from strom_sqla.codegen.buffers import Capacity, Count, FirstRow, Unit, WorkBuffer, power_of_two
+from strom_sqla.codegen.buffers import Capacity, Unit, power_of_two
 from strom_sqla.codegen.faults import Fault
-from strom_sqla.codegen.program import FAULT_WORD, FULL_WORD, LISTED_ROWS, Launch, Program
-from strom_sqla.device import Buffer, Device, Pause, Queue
+from strom_sqla.codegen.program import FAULT_WORD, FULL_WORD, LISTED_ROWS, Launch
+from strom_sqla.device import Buffer, Command, Device, Pause, Queue
 from strom_sqla.errors import Declined
+from strom_sqla.execution.binding import Binding
 from strom_sqla.execution.context import Execution
-from strom_sqla.execution.launches import PADDING, PARAMETERS, STATUS, Launches, Sizing, Step
-from strom_sqla.execution.parameters import ParameterLayout
+from strom_sqla.execution.launches import PADDING, PARAMETERS, READ_AHEAD, STATUS
 from strom_sqla.execution.shortfalls import KernelFault, Undecided, Unranked
-from strom_sqla.plan.catalog import ColumnKey, Table
-from strom_sqla.plan.statistics import Part
 from strom_sqla.store.memory.placement import host
 
 ZEROING = -1  # in the place of a launch's number
 
 _GROWTH = 4
-_READ_AHEAD = 64 * 1024  # bytes of a result that are read with the status words, before its size is known
 _UNCOUNTED = 1024  # bytes of a result, which no limit on host memory refuses
-
-
-class Extent(NamedTuple):
-    """The rows of a table that one run reads."""
-
-    rows: int
-    columns: Mapping[ColumnKey, Mapping[Part, Buffer]]
-    first: int = 0  # Those before it are there only so that the buffers are aligned.
 
 
 class Launched(NamedTuple):
@@ -43,153 +33,110 @@ class Launched(NamedTuple):
 
 
 class Run:
-    """A context that holds its buffers. `sizes` is changed as they grow. With `pause`, its kernels can be cancelled."""
+    """Holds its buffers until it is dropped or abandoned. With `pause`, its kernels can be cancelled."""
 
-    def __init__(
-        self,
-        program: Program,
-        launches: Launches,
-        layout: ParameterLayout,
-        device: Device,
-        queue: Queue,
-        tables: Mapping[Table, Extent],
-        sizes: dict[Capacity, int],
-        pause: Pause | None,
-    ) -> None:
-        self._program, self._launches, self._layout = program, launches, layout
+    def __init__(self, binding: Binding, device: Device, queue: Queue, pause: Pause | None) -> None:
+        self._binding, self._launches, self._program = binding, binding.launches, binding.launches.program
         self._memory, self._queue, self._pause = device.memory, queue, pause
-        self._tables, self._sizes = tables, sizes
-        self._buffers: list[Buffer | None] = [None] * launches.count
-        for table, read in launches.columns.items():
-            columns = tables[table].columns
-            for slot, position, part in read:
-                self._buffers[slot] = columns[position].get(part) if part is Part.ZONE_MAP else columns[position][part]
-        self._to_zero: list[tuple[Buffer, int]] = []
-        self._results = [name for name in (program.output.rows, program.output.text) if name is not None]
+        self._sizing = binding.launches.sizing
+        self._buffers: list[Buffer] = []  # by slot, up to the columns'
         self._read_ahead: list[NDArray[np.uint8]] = []
-        self._parameter_bytes = 0
         self.status: list[int] = []
+        self.counts: list[int] = []  # as `Binding.counts`
         self.launched: list[Launched] = []  # on a timed queue
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, failure: object, *_: object) -> None:
-        if failure:
-            self._queue.abandon()
-        self._release(self._launches.working)
-        if parameters := self._buffers[PARAMETERS]:
-            parameters.release()
-
-    def count(self, count: Count | FirstRow) -> int:
-        if isinstance(count, FirstRow):
-            return self._tables[count.table].first
-        if count.table is not None:
-            return count.of(self._tables[count.table].rows)
-        return count.most if count.counter is None else count.of(self.status[count.counter])
-
     def execute(self, execution: Execution) -> None:
-        queue, program, results = self._queue, self._program, self._results
-        words = self._layout.fill(execution.values, execution.verdicts, execution.ranks, self.count)
-        self._parameter_bytes = len(words) + PADDING
-        self._buffers[STATUS] = status = queue.status(status_bytes := 8 * program.status_words)
+        queue, program, binding = self._queue, self._program, self._binding
+        given, status_bytes = (execution.values, execution.verdicts, execution.ranks), 8 * program.status_words
         resumed: Launch | None = None
         while True:
-            # All memory is taken before anything is queued, so that a shortage wastes no work.
-            self._allocate_lacking(sizing := self._launches.sizing(self._sizes))
-            ahead = [(buffer := self._buffer(name), min(buffer.size, _READ_AHEAD)) for name in results]
-            parameters = self._buffers[PARAMETERS]
-            assert parameters
-            queue.write(parameters, given := self._layout.sized(words, self._sizes, resumed))
+            sizing = self._sizing
+            words = self._launches.layout.fill(binding.words, sizing.sizes, *given, resumed)
             if resumed is None:
-                self._to_zero.append((status, status_bytes))
+                # All memory is taken before anything is queued, so that a shortage wastes no work.
+                self._buffers = [queue.status(status_bytes)]
+                self._buffers += self._memory.allocate_all([len(words) + PADDING, *sizing.nbytes])
+                commands = sizing.zeroing + sizing.commands
             else:
-                queue.write(status, np.array(self.status, np.uint64))
-            steps = [step for step in sizing.steps if step.block >= resumed.block] if resumed else sizing.steps
-            self._launch(steps, given, execution.while_waiting)
-            state, *self._read_ahead = queue.read((status, status_bytes), *ahead, while_waiting=execution.while_waiting)
+                queue.write(self._buffers[STATUS], np.array(self.status, np.uint64))
+                commands = sizing.commands[bisect_left(sizing.numbers, program.launches.index(resumed)) :]
+            queue.write(self._buffers[PARAMETERS], words)
+            queue.submit(commands, self._buffers + binding.columns, words)
+            if self._pause:
+                queue.watch(self._pause, execution.while_waiting)
+            if queue.is_timed:
+                self._time(commands)
+            wanted = [(self._buffers[STATUS], status_bytes)]
+            for result in map(self._buffers.__getitem__, self._launches.results):
+                wanted.append((result, min(result.size, READ_AHEAD)))
+            state, *self._read_ahead = queue.read(*wanted, while_waiting=execution.while_waiting)
             self.status = state.view(np.uint64).tolist()
-            self._require_ranks()
-            # This comes before all faults, which may be only the consequence of dropping the listed rows.
-            if (listed := self._listed()) and not self._full_texts():
-                raise Undecided(listed)
-            if not self.status[FAULT_WORD] and not self.status[FULL_WORD] and not listed:
+            if self._is_complete():
+                self.counts = binding.counts(self.status)
                 return
             resumed = self._make_room()
 
+    def abandon(self) -> None:
+        """After a failure, whose traceback may keep it for long."""
+        self._queue.abandon()
+        self._release(range(PARAMETERS, len(self._buffers)))
+
     def keep_only_result(self) -> tuple[Buffer, Buffer | None]:
         """Gives its rows and text."""
-        self._release([name for name in self._launches.working if name not in self._results])
-        rows, *text = map(self._buffer, self._results)
+        results = self._launches.results
+        self._release(slot for slot in range(PARAMETERS, len(self._buffers)) if slot not in results)
+        rows, *text = map(self._buffers.__getitem__, results)
         return rows, text[0] if text else None
 
     def read(self) -> tuple[NDArray[np.uint64], bytes]:
         """Gives the result's rows and text."""
-        queue, output, results, read = self._queue, self._program.output, self._results, self._read_ahead
-        lengths = [self.count(output.count) * output.rows.item_bytes]
+        output, read = self._program.output, self._read_ahead
+        lengths = [self.counts[0] * output.rows.item_bytes]
         if output.text is not None and isinstance(output.text.size, Capacity):
             lengths.append(self.status[output.text.size.counter])
-        if max(lengths) > _READ_AHEAD:
+        if max(lengths) > READ_AHEAD:
             host.charge(room := np.empty(lengths[0], np.uint8), sum(lengths))
             read = [room, *(np.empty(n, np.uint8) for n in lengths[1:])]
-            queue.read(*zip(map(self._buffer, results), lengths, strict=True), into=read)
+            results = map(self._buffers.__getitem__, self._launches.results)
+            self._queue.read(*zip(results, lengths, strict=True), into=read)
         elif sum(lengths) > _UNCOUNTED:
             host.charge(read[0], sum(lengths))
         rows = read[0][: lengths[0]].view(np.uint64).reshape(-1, output.rows.item_bytes // 8)
         return rows, read[1][: lengths[1]].tobytes() if len(read) > 1 else b""
 
-    def _require_ranks(self) -> None:
-        """Comes first, since all else may be only the consequence of a wrong order."""
+    def _is_complete(self) -> bool:
+        """Raises for want of what only the database knows."""
+        status, start = self.status, self._program.recheck_list
+        # These come first, since all else may be only the consequence of a wrong order.
         for ranking in self._program.rankings:
-            if used := self.status[ranking.counter]:
-                buffer = self._buffer(ranking.missing)
+            if used := status[ranking.counter]:
+                buffer = self._buffers[self._launches.slots[ranking.missing]]
                 (missing,) = self._queue.read((buffer, min(used, buffer.size)))
                 raise Unranked(ranking.collation, set(missing.tobytes().split(b"\0")))
-
-    def _listed(self) -> set[tuple[int, int]]:
-        start = self._program.recheck_list
-        if start is None:
-            return set()
-        words = self.status[start + 1 : start + 1 + 2 * min(self.status[start], LISTED_ROWS)]
-        return set(zip(words[::2], words[1::2], strict=True))
+        if start is None or not status[start]:
+            return not status[FAULT_WORD] and not status[FULL_WORD]
+        if self._full_texts():
+            return False
+        # This comes before all faults, which may be only the consequence of dropping the listed rows.
+        listed = status[start + 1 : start + 1 + 2 * min(status[start], LISTED_ROWS)]
+        raise Undecided(set(zip(listed[::2], listed[1::2], strict=True)))
 
     def _full_texts(self) -> list[Capacity]:
         """Text that found no room was left empty, so any fault may be only its consequence."""
-        return [c for c in self._program.capacities if c.unit is Unit.BYTES and self.status[c.counter] > self._sizes[c]]
+        sizes = self._sizing.sizes
+        return [c for c in self._program.capacities if c.unit is Unit.BYTES and self.status[c.counter] > sizes[c]]
 
-    def _allocate_lacking(self, sizing: Sizing) -> None:
-        buffers = self._buffers
-        wanted = (PARAMETERS, self._parameter_bytes, False), *sizing.buffers
-        lacking = [each for each in wanted if buffers[each[0]] is None]
-        for (slot, nbytes, is_zeroed), buffer in zip(
-            lacking, self._memory.allocate_all([n for _, n, _ in lacking]), strict=True
-        ):
-            buffers[slot] = buffer
-            if is_zeroed:
-                self._to_zero.append((buffer, nbytes))
-
-    def _launch(self, steps: Sequence[Step], given: bytes, while_waiting: Callable[[], None] | None) -> None:
-        queue, buffers, zeroed, self._to_zero = self._queue, self._buffers, self._to_zero, []
-        queue.zero(*zeroed)
-        if queue.is_timed:
-            self.launched.append(Launched(ZEROING, sum(queue.seconds()), sum(nbytes for _, nbytes in zeroed)))
-        for _, kernel, groups, block, passed, slots in steps:
-            queue.launch(kernel, groups, block, map(buffers.__getitem__, slots), given[passed])
-        if self._pause:
-            queue.watch(self._pause, while_waiting)
-        if queue.is_timed:
-            for step, seconds in zip(steps, queue.seconds(), strict=True):
-                nbytes = sum(buffer.size for slot in step.slots[2:] if (buffer := buffers[slot]))
-                self.launched.append(Launched(step.number, seconds, nbytes))
-
-    def _buffer(self, name: WorkBuffer) -> Buffer:
-        buffer = self._buffers[self._launches.working[name]]
-        assert buffer is not None
-        return buffer
+    def _time(self, commands: Sequence[Command]) -> None:
+        """A resumed run has only the last of its commands."""
+        sizing, buffers = self._sizing, [*self._buffers, *self._binding.columns, None]
+        numbers = [*[ZEROING] * len(sizing.zeroing), *sizing.numbers][-len(commands) :]
+        for number, command, seconds in zip(numbers, commands, self._queue.seconds()[-len(commands) :], strict=True):
+            own = (buffers[slot] for _, slot in command.buffers if slot not in (STATUS, PARAMETERS))
+            self.launched.append(Launched(number, seconds, sum(buffer.size for buffer in own if buffer)))
 
     def _make_room(self) -> Launch | None:
         """Grows what was full. Returns the launch to resume, or None to start again."""
-        sizes, status = self._sizes, self.status
+        sizes, status = self._sizing.sizes, self.status
         full = self._full_texts()
         if not full:
             if status[FAULT_WORD]:
@@ -200,37 +147,42 @@ class Run:
                 return launch
             full = [capacity for capacity in launch.fills if 2 * status[capacity.counter] >= sizes[capacity]]
             full = full or list(launch.fills)
-        grown = [capacity for capacity in full if self._grow(capacity)]
-        if not grown:
+        if not self._grow(full):
             raise Declined("An intermediate result is larger than the device can address.")
-        self._release(self._launches.working)
+        self._release(range(PARAMETERS, len(self._buffers)))
         return None
 
-    def _grow(self, capacity: Capacity) -> bool:
-        size = self._sizes[capacity]
-        needed = power_of_two(self.status[capacity.counter]) if capacity.unit is Unit.BYTES else 0
-        self._sizes[capacity] = min(max(size * _GROWTH, needed), capacity.limit)
-        return size < capacity.limit
+    def _grow(self, capacities: Iterable[Capacity]) -> bool:
+        """Returns whether any of them could."""
+        before, sizes = self._sizing.sizes, dict(self._sizing.sizes)
+        for capacity in capacities:
+            needed = power_of_two(self.status[capacity.counter]) if capacity.unit is Unit.BYTES else 0
+            sizes[capacity] = min(max(sizes[capacity] * _GROWTH, needed), capacity.limit)
+        self._sizing = self._launches.sized(sizes)
+        return any(size > before[capacity] for capacity, size in sizes.items())
 
     def _extend(self, capacity: Capacity) -> None:
         """Moves the rows written so far to a larger buffer. What else depends on its size has not been used yet."""
-        written = self._sizes[capacity]
-        if not self._grow(capacity):
+        launches, queue, written = self._launches, self._queue, self._sizing.sizes[capacity]
+        if not self._grow([capacity]):
             raise Declined("An intermediate result has more rows than the device can address.")
         self.status[capacity.counter], self.status[FULL_WORD] = written, 0
-        # The rows' own buffer is the first that a launch names.
-        first, *others = (name for name in self._launches.working if name.size is capacity)
-        old, self._buffers[self._launches.working[first]] = self._buffer(first), None
+        grown = {
+            name: n for name, n in zip(launches.working, self._sizing.nbytes, strict=True) if name.size is capacity
+        }
+        first, *others = grown  # The rows' own buffer is the first that a launch names.
+        old = self._buffers[launches.slots[first]]
         try:
-            self._release(others)
-            self._allocate_lacking(self._launches.sizing(self._sizes))
-            self._queue.copy(old, self._buffer(first), written * first.item_bytes)
+            self._release(map(launches.slots.__getitem__, others))
+            for name, buffer in zip(grown, self._memory.allocate_all(list(grown.values())), strict=True):
+                self._buffers[launches.slots[name]] = buffer
+                if name.zeroed:
+                    queue.zero((buffer, buffer.size))
+            queue.copy(old, self._buffers[launches.slots[first]], written * first.item_bytes)
         finally:
-            self._queue.abandon()
+            queue.abandon()
             old.release()
 
-    def _release(self, names: Iterable[WorkBuffer]) -> None:
-        for slot in map(self._launches.working.__getitem__, names):
-            if buffer := self._buffers[slot]:
-                buffer.release()
-                self._buffers[slot] = None
+    def _release(self, slots: Iterable[int]) -> None:
+        for slot in slots:
+            self._buffers[slot].release()

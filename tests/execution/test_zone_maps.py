@@ -45,6 +45,7 @@ def test_the_answer_is_the_databases_and_rests_on_the_bounds(events, name, monke
         return device.upload(bytes(4096))
 
     monkeypatch.setattr(zone_maps, "bounds", of_the_least_value_only)
+    strom_sqla.clear_cache(events.engine)  # A plan keeps the bounds that it was given.
     with events.engine.connect() as connection:
         assert connection.exec_driver_sql(QUERIES[name]).all() != rows
         assert strom_sqla.last_report(connection).route == "device"

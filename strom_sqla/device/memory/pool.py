@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
@@ -76,22 +75,21 @@ class Memory:
 
     def allocate_all(self, sizes: Sequence[int]) -> list[Buffer]:
         """A run's buffers. If other runs have left much in the pool, that goes back, for other programs to use."""
-        buffers = self._allocate_at_once(sizes) or list(map(self.allocate, sizes))
-        if self._pool.managed_bytes - self._pool.active_bytes > self._most_idle:
-            self.trim()
-        return buffers
-
-    def _allocate_at_once(self, sizes: Sequence[int]) -> list[Buffer] | None:
-        """While memory is plentiful."""
         pool, most = self._pool, 2 * sum(sizes) + _SMALLEST * len(sizes)  # once rounded up
+        buffers: list[Buffer] = []
         with self._lock:
             exact = self._exact_bytes.total
-            if exact + pool.managed_bytes + most <= self.limit and most <= self._max_allocation and not cl.forked:
-                with suppress(cl.MemoryError, MemoryError):
-                    buffers = [Buffer(pool.allocate(n if n > _SMALLEST else _SMALLEST), n) for n in sizes]
-                    self.peak = max(self.peak, exact + pool.managed_bytes)
-                    return buffers
-        return None
+            if exact + pool.managed_bytes + most <= self._limit.bytes and most <= self._max_allocation:
+                try:
+                    for nbytes in sizes:
+                        buffers.append(Buffer(pool.allocate(nbytes if nbytes > _SMALLEST else _SMALLEST), nbytes))
+                except (cl.MemoryError, MemoryError):
+                    pass  # `allocate` makes room for the rest.
+                self.peak = max(self.peak, exact + pool.managed_bytes)
+        buffers += map(self.allocate, sizes[len(buffers) :])
+        if pool.managed_bytes - pool.active_bytes > self._most_idle:
+            self.trim()
+        return buffers
 
     def allocate_exact(self, nbytes: int) -> Buffer:
         """Returns a buffer for the long term, which goes back to the driver when it is dropped."""

@@ -17,9 +17,9 @@ from strom_sqla.codegen.buffers import ColumnBuffer
 from strom_sqla.codegen.forms import Form
 from strom_sqla.codegen.layout import Field, Layout
 from strom_sqla.device import Buffer, Device, Kernel, OutOfMemory, Queue
+from strom_sqla.execution.binding import Extent
 from strom_sqla.execution.context import Execution
 from strom_sqla.execution.results.decoding import first_bias
-from strom_sqla.execution.run import Extent
 from strom_sqla.execution.threads import at_once
 from strom_sqla.host import cores
 from strom_sqla.plan.catalog import Table

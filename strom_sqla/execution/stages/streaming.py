@@ -7,10 +7,10 @@ import numpy as np
 
 from strom_sqla.device import Buffer, Device, Queue
 from strom_sqla.device.memory.transfers import as_bytes
+from strom_sqla.execution.binding import Extent
 from strom_sqla.execution.context import Execution
 from strom_sqla.execution.prepared import PreparedPlan
 from strom_sqla.execution.results.result import DevicePart, Result
-from strom_sqla.execution.run import Extent
 from strom_sqla.execution.stages.pieces import Piece
 from strom_sqla.plan.catalog import ColumnKey, Table
 from strom_sqla.plan.stages import Task
@@ -59,12 +59,12 @@ class Stream:
             try:
                 placement.make_room(self._device, self._spare)
                 self._find_segments(lease)
-                whole = self._prepared.whole(lease, queue, self._tables)
+                whole, _ = self._prepared.whole(lease, queue, self._tables)
                 coming = self._send(queue, self._pieces[0], execution)
                 for following in (*self._pieces[1:], None):
                     queue.feeder.settle()
                     current, coming = coming, self._send(queue, following or {}, execution)
-                    results.append(self._prepared.run(queue, whole | current, execution))
+                    results.append(self._prepared.run(queue, self._prepared.bind(whole | current), execution))
                     for buffer in self._sent.pop(0):
                         buffer.release()
                     execution.pause(0)
