@@ -92,7 +92,7 @@ class StatementContext(Protocol):
         """Checks privileges and returns what the statement sees. None if a name or a setting has a new meaning."""
 
     def presume(self, assumptions: Assumptions) -> Snapshot | None:
-        """Guesses what `check` will return, without asking. It was right if `tokens` is the same object."""
+        """Guesses what `check` will return, without asking. The guess must be confirmed."""
 
     def now(self) -> int:
         """Returns when the transaction began, in microseconds since 1970."""

@@ -84,6 +84,10 @@ class Snapshot(ABC):
         """Returns None if all who may read the table see the same rows. Otherwise a token holds only within this."""
         return None
 
+    def confirm(self) -> bool:
+        """For one that was presumed: returns whether the check gives the same. No rows may be read through it."""
+        return False
+
     def has_log(self, table: Table) -> bool:
         return False
 

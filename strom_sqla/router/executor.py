@@ -1,17 +1,16 @@
 """The one way to the device. The router, `warm`, `explain` and the background all take it."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from time import perf_counter
-from typing import Any
 
 from strom_sqla import sql, store
 from strom_sqla.backends import followers
 from strom_sqla.backends.session import Session, StatementContext
 from strom_sqla.backends.snapshot import Snapshot
 from strom_sqla.errors import Declined, Unsupported
-from strom_sqla.execution import Processor, Result
+from strom_sqla.execution import Processor
 from strom_sqla.options import Mode, Options
 from strom_sqla.plan.types import Datum
 from strom_sqla.reasons import Cause
@@ -22,9 +21,9 @@ from strom_sqla.router.enclosing import require_enclosable
 from strom_sqla.router.policy.scans import ScanBudget
 from strom_sqla.router.reporting.report import Report
 from strom_sqla.router.request import Patience, Replanned, Request, Rows
-from strom_sqla.router.run import retries, speculation, staleness
+from strom_sqla.router.run import retries, staleness
 from strom_sqla.router.run.delivery import RESTORED, deliver, restore
-from strom_sqla.router.run.invocation import Invocation, invoke, literal_values, load, with_inputs
+from strom_sqla.router.run.invocation import Invocation, Mispresumed, invoke, literal_values, load, with_inputs
 from strom_sqla.router.run.splitting import Splitter
 from strom_sqla.router.run.verifying import verify
 from strom_sqla.sql.splitting import MOST_ROWS
@@ -57,8 +56,11 @@ class Executor:
         statement, shape = self.admit(request)
         with request.adapter.session().statement(request.cursor) as context:
             context.require_standard_parameters(request.parameters)
-            if not request.options.verify and (rows := self._speculate(context, request, statement, shape, report)):
-                return rows
+            if presumed := self._presume(context, request, statement, shape, report):
+                try:
+                    return self.rows(presumed, report)
+                except Mispresumed:
+                    del presumed  # whose columns may have to make room for their next version
             prepare = partial(self._prepare, context, request, statement, shape, report, gate)
             try:
                 rows = self.rows(invocation := prepare(), report)
@@ -98,29 +100,40 @@ class Executor:
         return statement, shape
 
     def rows(self, invocation: Invocation, report: Report) -> Rows:
+        context, request, prepared, snapshot = (
+            invocation.context,
+            invocation.request,
+            invocation.prepared,
+            invocation.snapshot,
+        )
         if finishing := invocation.finishing:
-            on_device = partial(retries.run, invocation)
-            rows = finishing.run(invocation.context, invocation.snapshot, invocation.tables, on_device, report)
-            report.device = invocation.device.name
-            return rows
-        rows_or_none = _delivered(invocation, partial(retries.run, invocation), report)
-        assert rows_or_none
-        return rows_or_none
+            rows = finishing.run(context, snapshot, invocation.tables, partial(retries.run, invocation), report)
+        else:
+            rows = _delivered(invocation, report)
+        report.device = invocation.device.name
+        if not invocation.is_warm:
+            prepared.keep_warm(snapshot, invocation.device, request, invocation.tables, invocation.executable)
+        return rows
 
-    def _speculate(
+    def _presume(
         self, context: StatementContext, request: Request, statement: sql.Statement, shape: Shape, report: Report
-    ) -> Rows | None:
+    ) -> Invocation | None:
+        """If a statement is warm and brief, and nothing seems to have changed, its check can wait until it runs."""
         started, device = perf_counter(), self.device.at_hand()
-        if device is None or request.options.max_staleness or request.is_enclosed:
+        if device is None or request.options.verify or request.is_enclosed:
             return None
-        if (presumed := speculation.presume(context, request, statement, shape, device)) is None:
+        if (presumed := shape.presume(context, statement)) is None:
+            return None
+        prepared, snapshot = presumed
+        warm = prepared.warm(snapshot, device, request)
+        if warm is None or not warm.executable.runnable.is_brief or not prepared.descriptions.known(request):
             return None
         self.databases.add(context.database)
-        report.timings["plan"], report.computed = perf_counter() - started, presumed[0].prepared.computed
-        rows = _delivered(presumed[0], partial(speculation.speculate, *presumed, report), report)
-        if rows is None:
-            report.timings.clear()
-        return rows
+        values, tables = literal_values(context, prepared, statement), warm.residence.versions
+        report.timings["plan"], report.computed = perf_counter() - started, prepared.computed
+        return Invocation(
+            context, request, statement, prepared, snapshot, device, tables, values, warm.executable, True, True
+        )
 
     def _prepare(
         self,
@@ -150,8 +163,14 @@ class Executor:
                 gate.before_loading(request, prepared, snapshot, values)
             device, started = self.device.open(request.patience is Patience.LOAD), perf_counter()
             self.databases.add(context.database)
-            tables, report.age = self._tables(request, prepared, snapshot, device, checked_at, gate)
             report.computed = prepared.computed
+            if warm := prepared.warm(snapshot, device, request):
+                report.timings.update(load=perf_counter() - started, generate=0.0)
+                tables, executable = warm.residence.versions, warm.executable
+                return Invocation(
+                    context, request, statement, prepared, snapshot, device, tables, values, executable, True
+                )
+            tables, report.age = self._tables(request, prepared, snapshot, device, checked_at, gate)
             tables = with_inputs(snapshot, device, prepared, statement, tables)
             loaded_at = perf_counter()
             invocation = invoke(context, request, statement, prepared, snapshot, device, tables, values)
@@ -188,16 +207,13 @@ class Executor:
         return tables, 0.0
 
 
-def _delivered(
-    invocation: Invocation, run: Callable[[Sequence[Any] | None], Result | None], report: Report
-) -> Rows | None:
+def _delivered(invocation: Invocation, report: Report) -> Rows:
     started, request = perf_counter(), invocation.request
     description = invocation.prepared.descriptions.get(invocation.context, request)
     is_restored = invocation.prepared.descriptions.has_opaque_types
     arrow_type = None if request.options.verify or is_restored else request.arrow_type
     arrow_types = list(map(arrow_type, description.cursor_description)) if arrow_type else None
-    if (result := run(arrow_types)) is None:
-        return None
+    result = retries.run(invocation, arrow_types)
     if request.is_enclosed and result.row_count > MOST_ROWS:
         raise Declined(Cause.NOT_FASTER(f"Its query gives over {MOST_ROWS:,} rows, too many to hand over."))
     ran_at = perf_counter()
@@ -207,9 +223,10 @@ def _delivered(
         if is_restored
         else deliver(codec, description, result, arrow_types)
     )
+    if invocation.check_seconds is not None:
+        report.timings["check"] = invocation.check_seconds
     report.timings.update(run=ran_at - started, rows=perf_counter() - ran_at)
-    report.route, report.device = "device", invocation.device.name
-    report.reasons = [*invocation.device.caveats, *invocation.snapshot.caveats]
+    report.route, report.reasons = "device", [*invocation.device.caveats, *invocation.snapshot.caveats]
     if is_restored:
         report.route, report.reasons = "split", [RESTORED, *report.reasons]
     report.operators, report.parts, report.kernels = result.operators, result.parts, result.kernels

@@ -2,10 +2,14 @@
 
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
+from operator import attrgetter
 from time import monotonic
+from typing import NamedTuple
 
+from strom_sqla.backends.snapshot import Snapshot
 from strom_sqla.errors import Declined
 from strom_sqla.plan.catalog import UNDELETED, ColumnKey, Table
+from strom_sqla.store.memory.columns import StoredColumn
 from strom_sqla.store.version import TableVersion
 
 # Splicing loosens bounds and loses proofs, so a table is loaded again once this share of its rows has come or gone.
@@ -44,7 +48,7 @@ class Entry:
         columns = self.version.columns
         if self.unfit and (reasons := [self.unfit[key] for key in keys if key in self.unfit]):
             raise Declined(*reasons)
-        return not [key for key in keys if key not in columns or not columns[key].is_held]
+        return all(key in columns and columns[key].is_held for key in keys)
 
     def fork(self) -> "Entry":
         """Returns an entry for the same rows, to which columns can be added.
@@ -65,3 +69,21 @@ class Entry:
 
     def changed(self, version: TableVersion, changed_rows: int) -> "Entry":
         return Entry(self.table, version, drift=self.drift + changed_rows)
+
+
+class Residence(NamedTuple):
+    """The versions that a statement has found, for its later executions to use without looking them up."""
+
+    tokens: Mapping[Table, Hashable]
+    versions: Mapping[Table, TableVersion]
+    columns: list[StoredColumn]  # that it reads
+
+    def serves(self, snapshot: Snapshot) -> bool:
+        """For a snapshot of the same database."""
+        is_held = all(map(attrgetter("is_held"), self.columns))
+        return is_held and snapshot.tokens == self.tokens and is_common(snapshot, self.versions)
+
+
+def is_common(snapshot: Snapshot, tables: Iterable[Table]) -> bool:
+    """Whether tokens alone tell what it sees, and the cache need not know of each use."""
+    return not snapshot.outlasts_statement and not any(map(snapshot.scope, tables))

@@ -1,14 +1,11 @@
 """Kernels start before DuckDB has checked the snapshot, and count only if it then agrees."""
 
-import threading
-from unittest import mock
-
+import duckdb
 import pytest
 
-from strom_sqla import last_report
+from strom_sqla import dbapi, last_report
 from strom_sqla.backends.duckdb.freshness import VERSION, Observer
 from strom_sqla.execution import prepared
-from strom_sqla.router.run import speculation
 
 TOTAL = "SELECT sum(n) FROM t WHERE n > 0"
 
@@ -84,12 +81,38 @@ def test_a_change_that_only_the_check_finds_drops_their_result(
     assert total(connection) == (145, False) and guesses
 
 
-def test_a_speculating_statement_takes_a_turn_but_does_not_wait_for_ever(connection, monkeypatch):
-    turns = mock.Mock(wraps=threading.Semaphore(0))
-    monkeypatch.setattr(speculation, "_turns", turns)
-    assert total(connection, "SELECT max(n) FROM t") == (9, False) and not turns.mock_calls
-    assert total(connection) == (45, True) and [name for name, *_ in turns.mock_calls] == ["acquire"]
-    turns.release()
-    for _ in range(2):
-        assert total(connection) == (45, True)
-    assert turns.acquire(blocking=False) and not turns.acquire(blocking=False)
+def test_without_a_transaction_the_check_is_one_statement(connection):
+    number = "SELECT current_query_id()"
+    repeat(connection.execution_options(isolation_level="AUTOCOMMIT"), 6)
+    first = connection.exec_driver_sql(number).scalar()
+    assert total(connection) == (45, True)
+    assert connection.exec_driver_sql(number).scalar() == first + 2
+
+
+@pytest.mark.parametrize("change", [["INSERT INTO t VALUES (100)"], ["UPDATE t SET n = 109 WHERE n = 9", "CHECKPOINT"]])
+def test_that_statement_finds_a_commit(connection, duckdb_database, monkeypatch, change):
+    repeat(connection.execution_options(isolation_level="AUTOCOMMIT"), 2)
+    monkeypatch.setattr(Observer, "seems_to_have", lambda *_: True)
+    for sql in change:
+        duckdb_database.run(sql)
+    assert total(connection) == (145, False)
+    assert total(connection) == (145, True)
+
+
+@pytest.mark.parametrize("in_memory", [False, True])
+def test_and_a_transaction_that_was_begun_unseen(tmp_path, monkeypatch, in_memory):
+    monkeypatch.setattr(prepared, "_SHORT_SECONDS", 1000)
+    with duckdb.connect(":memory:" if in_memory else tmp_path / "t.duckdb") as raw:
+        raw.execute("CREATE TABLE t AS SELECT range AS n FROM range(10)")
+        wrapped = dbapi.wrap(raw, strom_mode="always")
+
+        def answer():
+            [(value,)], report = wrapped.execute(TOTAL).fetchall(), last_report(wrapped)
+            assert report.route == "device"
+            return value, "check" in report.timings
+
+        assert [answer() for _ in range(3)][-1] == (45, True)
+        raw.execute("BEGIN; INSERT INTO t VALUES (100)")
+        assert [answer(), answer()] == [(145, False)] * 2
+        wrapped.rollback()
+        assert answer()[0] == 45

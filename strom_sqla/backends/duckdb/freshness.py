@@ -4,6 +4,7 @@ import os
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import duckdb
@@ -105,7 +106,7 @@ class Observer:
             if path and isinstance(token, DatabaseSignature):
                 if stat(path + ".wal") != token.log:
                     return False
-            elif is_native and not self._watched.is_alone:
+            elif is_native and not self._watched.is_alone and (path or self._was_disturbed):
                 return False
         self._expects_no_commit = self._watched.changes == state.changes
         return self._expects_no_commit
@@ -123,7 +124,28 @@ class Observer:
                 self._pin(transaction)
         else:
             self._observe(transaction, pin=False)
-        tokens = transaction.tokens
+        return self._state_in(transaction)
+
+    @property
+    def can_glance(self) -> bool:
+        """One statement takes the snapshot of only one database."""
+        return self._watched.knows_transaction and len(self._databases) == 1
+
+    def glance(self) -> SessionState:
+        """As `look`, in the transaction that DuckDB gives a lone statement.
+
+        Somebody may have begun one unseen. That counts as a write, as does any unknown statement since the last look.
+        """
+        watched = self._watched
+        watched.transaction = transaction = Transaction(writes_before=watched.writes, reading=self._reading)
+        try:
+            self._pin(transaction, expects_no_commit=True)
+        finally:
+            watched.transaction, self._expects_no_commit = None, False
+        return self._state_in(transaction)
+
+    def _state_in(self, transaction: Transaction) -> SessionState:
+        watched, tokens = self._watched, transaction.tokens
         if transaction.written:
             uncacheable = Uncacheable(WRITTEN, transaction)
             if transaction.named is None or not watched.exclusive or has_triggers(watched):
@@ -142,7 +164,7 @@ class Observer:
             watched.ask(_PIN_ATTACHED)
         rows = self._observe(transaction, pin=True)
         transaction.has_tokens = True
-        log_sizes = {row[1]: row[2] for row in rows}
+        log_sizes = dict(map(itemgetter(1, 2), rows))
         is_complete = True
         for name, database in self._databases.items():
             token: Hashable = None
@@ -188,7 +210,7 @@ class Observer:
     def _observe(self, transaction: Transaction, pin: bool) -> list[Any]:
         """Reads the statement counter, and the settings and attached databases if anyone may have changed them."""
         watched = self._watched
-        has_changed = watched.changes != self._changes
+        has_changed = (changes := watched.changes) != self._changes
         # Where another engine was busy before the last look it will be again, so ask for everything at once.
         reads_settings = has_changed or self._was_disturbed
         if has_changed:
@@ -202,15 +224,16 @@ class Observer:
         if not watched.exclusive:
             transaction.written |= not reading.is_quiet_since(transaction.reading)
             watched.writes += self._was_disturbed
+            changes = watched.changes
         if has_changed or self._was_disturbed:
             row = rows[0] if reads_settings else watched.ask(self._query(pin=False, reads_settings=True))[0]
             self._settings = settings.changed(self._setting_names, row[-len(self._setting_names) :])
-        if watched.changes != self._changes:
+        if changes != self._changes:
             [(self._default_database, self._search_path)] = watched.ask(_SEARCH_PATH)
             self._read_databases()
         elif (self._was_disturbed and len(self._databases) > 1) or (pin and len(rows) != len(self._databases)):
             self._read_databases()
-        self._reading, self._changes = reading, watched.changes
+        self._reading, self._changes = reading, changes
         return rows
 
     def _quiet_pin(self) -> Any:

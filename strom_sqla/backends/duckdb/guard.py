@@ -25,6 +25,7 @@ class Guard:
         self.watched, self.observer = watched, observer
         self.was_unused = False  # Nothing has seen the transaction's snapshot, so it may be begun again.
         self._state: SessionState | None = None
+        self._glimpsed: SessionState | None = None  # outside any transaction
         self._owns_transaction = watched.is_interrupted = False
 
     def state(self) -> SessionState:
@@ -42,6 +43,20 @@ class Guard:
                 raise refusal(error) from error
             self.was_unused = not was_used and not watched.transaction.written
         return self._state
+
+    def glance(self) -> SessionState:
+        """As `state`, for a statement that will read no rows, and so needs no transaction where the caller has none."""
+        if self.watched.transaction or not self.observer.can_glance:
+            return self.state()
+        try:
+            self._glimpsed = self.observer.glance()
+        except duckdb.Error as error:
+            raise refusal(error) from error
+        return self._glimpsed
+
+    @property
+    def time_zone(self) -> str:
+        return (self._state or self._glimpsed or self.state()).settings.get("TimeZone", "UTC")
 
     def end(self) -> None:
         if self._owns_transaction:

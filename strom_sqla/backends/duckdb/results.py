@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -40,8 +41,7 @@ class DuckDBResults(NamedTuple):
     guard: Guard
 
     def converters(self, description: Description) -> list[Converter | None]:
-        time_zone = self.guard.state().settings.get("TimeZone", "UTC")
-        return [converter_for(sql_type, time_zone) for sql_type in description.types]
+        return list(map(converter_for, description.types, repeat(self.guard.time_zone)))
 
     def rowcount(self, rows: int) -> int:
         return -1

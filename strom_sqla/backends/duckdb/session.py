@@ -1,9 +1,8 @@
 """The Session of a DuckDB connection."""
 
 import time
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple, Self
 from weakref import WeakKeyDictionary
 
 import duckdb
@@ -69,13 +68,8 @@ class DuckDBSession:
         self.context: _Context | None = None
         self._watched, self._observer, self._identity = watched, Observer(watched), object()
 
-    @contextmanager
-    def statement(self, cursor: Any = None) -> Iterator["DuckDBStatement"]:
-        guard = Guard(self._watched, self._observer)
-        try:
-            yield DuckDBStatement(self, guard)
-        finally:
-            guard.end()
+    def statement(self, cursor: Any = None) -> "DuckDBStatement":
+        return DuckDBStatement(self, Guard(self._watched, self._observer))
 
     def background_connection(self, has_result: bool) -> BackgroundConnection | None:
         """Any statement would discard a result. A connection that has set nothing has the settings of a new one."""
@@ -98,6 +92,12 @@ class DuckDBStatement:
     def __init__(self, session: DuckDBSession, guard: Guard) -> None:
         self.database, self.results = session.database, results.DuckDBResults(guard)
         self._session, self._guard, self.state = session, guard, guard.state
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._guard.end()
 
     @property
     def estimator(self) -> DuckDBEstimator:
@@ -172,7 +172,7 @@ class DuckDBStatement:
     def _snapshot(self, context: _Context, verdict: _Verdict) -> DuckDBSnapshot:
         guard, names = self._guard, context.names
         seen = self.database, verdict.tokens, verdict.reasons, False, DuckDBEstimator(guard, names.estimates)
-        return DuckDBSnapshot(*seen, self.pause, guard, names, verdict.signatures)
+        return DuckDBSnapshot(*seen, self.pause, guard, names, verdict.signatures, context.state)
 
     def _token_of(
         self, table: Table, state: SessionState, signatures: Mapping[FileSource, files.Signature]

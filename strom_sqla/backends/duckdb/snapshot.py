@@ -15,6 +15,7 @@ from strom_sqla.backends.duckdb.connection.table_tokens import TableTokens
 from strom_sqla.backends.duckdb.connection.watch import WatchedConnection
 from strom_sqla.backends.duckdb.dialect.settings import VERSION
 from strom_sqla.backends.duckdb.files import FileSource, Signature
+from strom_sqla.backends.duckdb.freshness import SessionState
 from strom_sqla.backends.duckdb.guard import Guard
 from strom_sqla.backends.duckdb.listing import SIDE_EFFECT, Listing
 from strom_sqla.backends.duckdb.load import fetch, inventory
@@ -47,6 +48,7 @@ class DuckDBSnapshot(Snapshot):
     guard: Guard
     names: DuckDBNames
     signatures: Mapping[FileSource, Signature]
+    state: SessionState
 
     @cached_property
     def _blocks(self) -> dict[Table, fetch.RowidBlocks | None]:
@@ -55,6 +57,9 @@ class DuckDBSnapshot(Snapshot):
     def age(self) -> float | None:
         assert self.guard.watched.transaction
         return time.monotonic() - self.guard.watched.transaction.used_at
+
+    def confirm(self) -> bool:
+        return self.guard.glance() == self.state and (not self.signatures or self.is_current())
 
     def is_current(self) -> bool:
         return list_files(self.guard, self.signatures) == self.signatures

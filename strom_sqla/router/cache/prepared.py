@@ -2,7 +2,11 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from strom_sqla import store
+from strom_sqla.backends.snapshot import Snapshot
+from strom_sqla.derived import Derived
 from strom_sqla.errors import Declined, TransientError, Unsupported
 from strom_sqla.execution import FetchAnswers, Processor, Ranks, Runnable, Verdicts
 from strom_sqla.lru import LruCache
@@ -17,11 +21,13 @@ from strom_sqla.router.cache.descriptions import Descriptions
 from strom_sqla.router.request import Patience, Replanned, Request, Unprepared
 from strom_sqla.sql import BoundStatement, Statement
 from strom_sqla.store import TableVersion
+from strom_sqla.store.entries import Residence
 
 Versions = Mapping[Table, TableVersion]
 # The parameter values that estimates go by, by their types and the plan guard. Shapes that differ only in the
 # sizes of their numbers share them, and so get the same plan and the same kernels.
 SampleValues = LruCache[tuple[Datum, ...]]
+_Target = tuple[Processor, int, bool]  # with its room, and whether kernels are optimized
 
 UNBUILT = "Its kernels are not built for these columns yet, and mode auto does not wait for them."
 _KEPT_EXECUTABLES = 4
@@ -37,6 +43,18 @@ class Executable:
     ranks: dict[str, Ranks] = field(default_factory=dict)  # by collation
     # What runs have shown of some versions and literals: the database's verdicts on single rows, or how they ended.
     findings: LruCache[Verdicts | Declined] = field(default_factory=lambda: LruCache(_KEPT_FINDINGS))
+
+
+class Warm(NamedTuple):
+    """All that one execution has settled for those that follow it, whatever their literals."""
+
+    target: _Target
+    residence: Residence
+    executable: Executable
+
+
+def _target(device: Processor, request: Request) -> _Target:
+    return device, device.room, request.options.kernel_optimize
 
 
 class PreparedStatement:
@@ -55,11 +73,23 @@ class PreparedStatement:
         # Each holds an executable, or the reasons why there can be none.
         self._by_versions: LruCache[Executable | tuple[Reason, ...]] = LruCache(_KEPT_EXECUTABLES)
         self._by_guard: LruCache[Executable | tuple[Reason, ...]] = LruCache(_KEPT_EXECUTABLES)
+        self._warm: Derived[Warm] = Derived()
+        # It needs nothing of the database but the check, so its kernels may start before that.
+        self.may_run_ahead = not (self.inputs or bound.asks_database or self.descriptions.has_opaque_types)
 
-    def known(self, device: Processor, tables: Versions, request: Request) -> Executable | None:
-        """Returns the executable that has already served these versions."""
-        found = self._by_versions.get(self._key(device, tables, request))
-        return found if isinstance(found, Executable) else None
+    def warm(self, snapshot: Snapshot, device: Processor, request: Request) -> Warm | None:
+        warm = self._warm.value
+        if warm is None or request.options.max_staleness or warm.target != _target(device, request):
+            return None
+        return warm if warm.residence.serves(snapshot) else None
+
+    def keep_warm(
+        self, snapshot: Snapshot, device: Processor, request: Request, tables: Versions, executable: Executable
+    ) -> None:
+        """After a run. It stays warm for as long as the table cache keeps these versions."""
+        found = None if self.bound.reads_beside else store.tables.residence(snapshot, device.storage, self.columns)
+        if found and found[0].versions == tables:
+            self._warm = Derived(Warm(_target(device, request), found[0], executable), found[1])
 
     def seek_alternative(self, statement: Statement) -> None:
         """Raises Replanned, if another plan may serve where this one has failed."""
@@ -69,6 +99,7 @@ class PreparedStatement:
 
     def refuse(self, device: Processor, tables: Versions, request: Request, reason: Reason) -> None:
         self._by_versions.put(self._key(device, tables, request), (reason,))
+        self._warm = Derived()
 
     def executable(
         self,
@@ -103,7 +134,7 @@ class PreparedStatement:
         return found
 
     def _key(self, device: Processor, tables: Versions, request: Request) -> tuple[Hashable, ...]:
-        return (device, device.room, request.options.kernel_optimize), *[tables[table].id for table in self._scanned]
+        return _target(device, request), *[tables[table].id for table in self._scanned]
 
     def _generate(
         self, device: Processor, facts: Facts, request: Request, fetch_answers: FetchAnswers

@@ -50,13 +50,15 @@ class Shape:
     # Whose plan has failed on their values. What is bound for one of them serves all statements that it fits.
     _replanned: tuple[sql.Statement, ...] = ()
 
-    def fitting(self, context: StatementContext, statement: sql.Statement) -> Iterator[Variant]:
-        """The session is asked for its scope only where the variants have several."""
-        own = [each for each in self._variants if each.database == context.database]
-        if own[1:] and any(each.scope != own[0].scope for each in own):
-            scope = context.scope()
-            own = [each for each in own if each.scope == scope]
-        return (each for each in own if each.fits(statement))
+    def presume(self, context: StatementContext, statement: sql.Statement) -> tuple[PreparedStatement, Snapshot] | None:
+        """Guesses what `prepare` will return, without asking the database."""
+        for database, _, fits, assumptions, outcome in self._variants:
+            if database == context.database and assumptions and fits(statement):
+                if isinstance(outcome, PreparedStatement) and outcome.may_run_ahead:
+                    snapshot = context.presume(assumptions)
+                    return (outcome, snapshot) if snapshot else None
+                break
+        return None
 
     def prepare(
         self, context: StatementContext, statement: sql.Statement, request: Request
@@ -68,7 +70,7 @@ class Shape:
                 raise Unprepared(_NO_PLAN)
             self._replanned = tuple(each for each in self._replanned if each != statement)
             return self._bind(context, statement, request, prefers_database=True)
-        for variant in self.fitting(context, statement):
+        for variant in self._fitting(context, statement):
             if variant.assumptions is None:
                 unconfirmed = unconfirmed or variant
             elif snapshot := context.check(variant.assumptions, request.sql, request.parameters):
@@ -80,6 +82,14 @@ class Shape:
         if unconfirmed:  # A stale refusal costs speed, never an answer.
             unconfirmed.prepared()
         raise Unprepared(_NO_PLAN)
+
+    def _fitting(self, context: StatementContext, statement: sql.Statement) -> Iterator[Variant]:
+        """The session is asked for its scope only where the variants have several."""
+        own = [each for each in self._variants if each.database == context.database]
+        if any(each.scope != own[0].scope for each in own):
+            scope = context.scope()
+            own = [each for each in own if each.scope == scope]
+        return (each for each in own if each.fits(statement))
 
     def _bind(
         self, context: StatementContext, statement: sql.Statement, request: Request, prefers_database: bool = False

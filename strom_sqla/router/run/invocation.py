@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from time import perf_counter
 from typing import Any
 
 from strom_sqla import sql, store
 from strom_sqla.backends.session import StatementContext
 from strom_sqla.backends.snapshot import Snapshot
 from strom_sqla.errors import Declined, Unsupported
-from strom_sqla.execution import Execution, Processor
+from strom_sqla.execution import Execution, Processor, Verdicts
+from strom_sqla.plan.catalog import Table
 from strom_sqla.plan.expressions import Call
 from strom_sqla.plan.statistics import Domain
 from strom_sqla.plan.types import Datum
@@ -20,6 +22,11 @@ from strom_sqla.router.request import Patience, Request, Unprepared
 from strom_sqla.router.run.splitting import Finishing
 from strom_sqla.sql import lookup_tables
 from strom_sqla.sql.printing import Fragment
+from strom_sqla.store.batches import Source
+
+
+class Mispresumed(Exception):
+    """Kernels that started before the check cannot give the answer. The statement begins again, with the check."""
 
 
 def literal_values(
@@ -73,13 +80,38 @@ class Invocation:
     tables: Versions
     values: tuple[Datum, ...]
     executable: Executable
+    is_warm: bool = False  # An earlier execution has settled its tables and its executable.
+    is_presumed: bool = False  # Its snapshot is a guess, good for nothing but to be confirmed.
+    check_seconds: float | None = None  # once it is
     finishing: Finishing | None = None  # where all the rest is only the device's part of the statement
 
-    def execution(self, arrow_types: Sequence[Any] | None = None, is_timed: bool = False) -> Execution:
-        source_of = partial(store.tables.source_of, self.snapshot, self.device.storage)
-        ranks, waits, pause = self.executable.ranks, self.request.patience >= Patience.BUILD, self.context.pause
-        fetch_answers = partial(_fetch_answers, self.context)
-        return Execution(self.values, {}, ranks, waits, is_timed, pause, fetch_answers, source_of, arrow_types)
+    def execution(self, verdicts: Verdicts, arrow_types: Sequence[Any] | None, is_timed: bool) -> Execution:
+        waits, pause = self.request.patience >= Patience.BUILD, self.context.pause
+        from_database = self._fetch_answers, self._source_of
+        confirm = self.confirm if self.is_presumed else None
+        return Execution(
+            self.values, verdicts, self.executable.ranks, waits, is_timed, pause, *from_database, arrow_types, confirm
+        )
+
+    def confirm(self) -> None:
+        """Makes the check that a presumed snapshot still lacks."""
+        if self.check_seconds is None:
+            started = perf_counter()
+            if not self.snapshot.confirm():
+                raise Mispresumed
+            self.check_seconds = perf_counter() - started
+
+    def require_database(self) -> None:
+        if self.is_presumed:
+            raise Mispresumed
+
+    def _fetch_answers(self, call: Call, domain: Domain) -> store.TableVersion:
+        self.require_database()
+        return _fetch_answers(self.context, call, domain)
+
+    def _source_of(self, table: Table, version: store.TableVersion) -> Source:
+        self.require_database()
+        return store.tables.source_of(self.snapshot, self.device.storage, table, version)
 
 
 def invoke(

@@ -36,16 +36,22 @@ _TOO_DEEP = f"Rows or texts that only the database can judge were still turning 
 
 def run(invocation: Invocation, arrow_types: Sequence[Any] | None = None, is_timed: bool = False) -> Result:
     for _ in range(_MOST_RUNS):
-        found = finding(invocation) or {}
+        findings = invocation.executable.findings  # what earlier runs have shown
+        found = (findings.get(_key(invocation)) if findings else None) or {}
         try:
+            if found:
+                invocation.require_database()
             if isinstance(found, Declined):
                 raise copy(found)
-            execution = invocation.execution(arrow_types, is_timed)._replace(verdicts=found)
+            execution = invocation.execution(found, arrow_types, is_timed)
             result = invocation.executable.runnable.run(invocation.tables, execution)
+            if invocation.is_presumed and invocation.check_seconds is None:
+                invocation.confirm()
             return replace(result, operators=(*_counts(invocation, found), *result.operators)) if found else result
         except Unbuilt:
             raise Unprepared(UNBUILT) from None
         except Shortfall as shortfall:
+            invocation.require_database()
             match shortfall:
                 case Unranked():
                     _rank(invocation, shortfall)
@@ -55,12 +61,6 @@ def run(invocation: Invocation, arrow_types: Sequence[Any] | None = None, is_tim
                 case Undecided() if not isinstance(found, Declined):
                     _recheck(invocation, found, shortfall.rows)
     raise _remember(invocation, Declined(Cause.OUTSIZED_VALUE(_TOO_DEEP)))
-
-
-def finding(invocation: Invocation) -> Verdicts | Declined | None:
-    """Returns what earlier runs with the same versions and literals have shown."""
-    findings = invocation.executable.findings
-    return findings.get(_key(invocation)) if findings else None
 
 
 def _key(invocation: Invocation) -> Hashable:

@@ -64,12 +64,13 @@ class MemoryDatabase(Perishable):
         return not self.members
 
 
-@dataclass(frozen=True, slots=True)
-class FileDatabase(Perishable):
-    path: str
+class FileDatabase(str, Perishable):
+    """Its path."""
+
+    __slots__ = ()
 
     def has_ended(self) -> bool:
-        return not os.path.exists(self.path)
+        return not os.path.exists(self)
 
 
 class _Lull(NamedTuple):
@@ -123,7 +124,8 @@ class Instance:
                 self.finished += 1
             else:
                 self.started -= 1
-            self._announce_lull()
+            if self._lull:
+                self._announce_lull()
 
     def _announce_lull(self) -> None:
         if (lull := self._lull) and self.started == self.finished:

@@ -79,8 +79,14 @@ class Transaction:
 class WatchedConnection:
     """`name` is what `duckdb.connect` was given. `exclusive` says that the connection is new and nobody else has it."""
 
+    _raw_begin: Callable[[], object]
+    _raw_rollback: Callable[[], object]
+
     def __init__(self, raw: duckdb.DuckDBPyConnection, name: str | None = None, *, exclusive: bool) -> None:
         self._attach(raw, exclusive)
+        if exclusive:  # DuckDB's own methods parse their word each time, which is a fifth of what they take.
+            begin, rollback = raw.extract_statements("BEGIN; ROLLBACK")
+            self._raw_begin, self._raw_rollback = partial(raw.execute, begin), partial(raw.execute, rollback)
         self.path: str | None = None
         with suppress(duckdb.Error):
             [(path,)] = raw.execute(_PATH).fetchall()
@@ -91,6 +97,7 @@ class WatchedConnection:
 
     def _attach(self, raw: duckdb.DuckDBPyConnection, exclusive: bool) -> None:
         self.raw = raw
+        self._raw_begin, self._raw_rollback = raw.begin, raw.rollback
         self.exclusive = exclusive
         self.transaction: Transaction | None = None
         self.knows_transaction = exclusive
@@ -219,16 +226,16 @@ class WatchedConnection:
         return rows
 
     def begin(self) -> Self:
-        return self._begin(self.raw.begin)
+        return self._begin(self._raw_begin)
 
     def commit(self) -> Self:
         return self._commit(self.raw.commit)
 
     def rollback(self) -> Self:
-        return self._roll_back(self.raw.rollback)
+        return self._roll_back(self._raw_rollback)
 
     def _begin(self, run: Callable[[], object]) -> Self:
-        if self.transaction is None:
+        if self._stretch and self.transaction is None:
             self._end_stretch()
         if self.instance.needs_epoch and self.transaction is None and self.knows_transaction:
             self._begin_epoch()
