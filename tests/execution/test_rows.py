@@ -35,3 +35,11 @@ def test_rows_are_counted_once_though_the_kernel_resumes(tables):
     rows = len(assert_same(tables, f"SELECT f.hot, o.starts {source}"))
     counts = {(o.name, o.rows_out) for o in strom_sqla.last_report(tables.engine).operators}
     assert counts >= {("filter", 699), ("inner join", rows)}
+
+
+@pytest.mark.parametrize("count", [9, 1000], ids=["few", "many"])
+def test_texts_of_a_result_keep_their_letters_blanks_and_nulls(database, count):
+    text = "CASE i % 4 WHEN 0 THEN 'żółw ' || i WHEN 1 THEN '' WHEN 2 THEN i || ' ' END"
+    database.run(f"CREATE TABLE words AS SELECT i, {text} AS word FROM generate_series(1, {count}) AS s(i)")
+    rows = assert_same(database, "SELECT word || word, i FROM words ORDER BY i DESC")
+    assert [row[0] for row in rows[-4:]] == ["żółw 4żółw 4", None, "2 2 ", ""]

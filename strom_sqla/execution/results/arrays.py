@@ -8,9 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from strom_sqla import host
-from strom_sqla.codegen.buffers import TEXT_LENGTH_BITS
 from strom_sqla.codegen.forms import Form
-from strom_sqla.execution.results.decoding import Integers
+from strom_sqla.execution.results.decoding import Integers, referenced_texts
 from strom_sqla.execution.results.result import Packed, Result
 from strom_sqla.plan.types import Kind
 from strom_sqla.store.encoding.strings import array_of
@@ -87,12 +86,3 @@ def _present(form: Form, parts: Integers, text: bytes, wanted: pa.DataType) -> p
         return array.cast(wanted)
     except pa.ArrowInvalid:
         return None
-
-
-def referenced_texts(references: Integers, text: bytes) -> pa.Array:
-    """The texts do not overlap, so with the gaps between them they make an array to take from."""
-    ordered, places = np.unique(references, return_inverse=True)
-    offsets = np.repeat(ordered >> TEXT_LENGTH_BITS, 2)
-    offsets[1::2] += ordered & 2**TEXT_LENGTH_BITS - 1
-    buffers = [None, pa.py_buffer(np.append(offsets, len(text))), pa.py_buffer(text)]
-    return pa.Array.from_buffers(pa.large_binary(), len(offsets), buffers).take(2 * places)

@@ -1,7 +1,7 @@
 """Turns the words of a result into Python values, a column at a time.
 
 All that depends only on the layout is settled once for a plan, and no loop over rows runs in the interpreter where
-numpy or `map` can run it.
+numpy, Arrow or `map` can run it.
 """
 
 from __future__ import annotations
@@ -12,10 +12,12 @@ from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import partial
 from itertools import repeat
+from operator import mul
 from typing import Any, TypeAlias, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from strom_sqla.codegen.buffers import TEXT_LENGTH_BITS
@@ -27,13 +29,12 @@ from strom_sqla.plan.types import Interval, Kind
 Words: TypeAlias = NDArray[np.uint64]
 Integers: TypeAlias = NDArray[np.int64]
 # Given all the fields, each a row of the array, and the text. Gives the values of one column.
-Reader: TypeAlias = Callable[[Integers, memoryview], list[Any]]
+Reader: TypeAlias = Callable[[Integers, bytes], list[Any]]
 
 _EXACT = decimal.Context(prec=decimal.MAX_PREC)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_FEW_ROWS = 24  # Up to about here, a step for each row costs less than one more call of numpy.
+_FEW_TEXTS = 400  # Up to about here, a slice for each takes less time than Arrow's calls.
 _ENTRIES_PER_ROW = 16  # A dictionary with more is not decoded whole.
-_BYTES_PER_ROW = 512  # Likewise for the text of a result.
 _decoded: WeakKeyDictionary[Dictionary, dict[tuple[Kind, int], NDArray[np.object_]]] = WeakKeyDictionary()
 
 
@@ -68,9 +69,10 @@ class Decoder:
         fields >>= self._shifts
         fields &= self._masks
         fields -= self._biases
-        return cast(Integers, fields.view(np.int64))
+        signed: Integers = fields.view(np.int64)
+        return signed
 
-    def columns(self, rows: Words, text: memoryview) -> list[list[Any]]:
+    def columns(self, rows: Words, text: bytes) -> list[list[Any]]:
         fields = self.fields(rows)
         return [read(fields, text) for read in self._readers]
 
@@ -84,12 +86,13 @@ def padded_length(form: Form) -> int:
     return (form.type.length or 0) if form.type.padded else 0
 
 
-def _or_null(at: int, count: int, read: Reader, fields: Integers, text: memoryview) -> list[Any]:
+def _or_null(at: int, count: int, read: Reader, fields: Integers, text: bytes) -> list[Any]:
     nulls, parts = fields[at], fields[at + 1 : at + count]
-    if not np.count_nonzero(nulls):
+    if not len(nulls.nonzero()[0]):
         return read(parts, text)
-    present = iter(read(parts.compress(nulls == 0, 1), text))
-    return [None if null else next(present) for null in nulls.tolist()]
+    values, is_present = np.full(len(nulls), None, object), nulls == 0
+    values[is_present] = np.fromiter(present := read(parts.compress(is_present, 1), text), object, len(present))
+    return cast("list[Any]", values.tolist())
 
 
 def _reader(form: Form, at: int) -> Reader:
@@ -126,8 +129,7 @@ def _reader(form: Form, at: int) -> Reader:
         case Kind.NUMERIC if form.varying:
             return lambda fields, text: list(map(_EXACT.scaleb, integers(fields, text), (-fields[at + 2]).tolist()))
         case Kind.NUMERIC:
-            unit = _EXACT.scaleb(1, -form.scale)
-            return lambda fields, text: _decimals(integers(fields, text), unit)
+            return partial(_decimals, integers, _EXACT.scaleb(1, -form.scale))
         case Kind.ENUM:
             return _mapped(form.type.labels.__getitem__, integers)
         case Kind.UUID:
@@ -139,18 +141,18 @@ def _mapped(convert: Callable[[Any], Any], read: Reader) -> Reader:
     return lambda fields, text: list(map(convert, read(fields, text)))
 
 
-def _decimals(digits: list[int], unit: decimal.Decimal) -> list[Any]:
-    if len(digits) <= _FEW_ROWS:
-        return list(map(_EXACT.multiply, digits, repeat(unit)))
-    with decimal.localcontext(_EXACT):  # The operator takes a third less time than the context's method.
-        return [unit * each for each in digits]
+def _decimals(digits: Reader, unit: decimal.Decimal, fields: Integers, text: bytes) -> list[Any]:
+    """The operator takes a third less time than the context's method, and a seventh of what Arrow does."""
+    with decimal.localcontext(_EXACT):
+        return list(map(mul, repeat(unit), digits(fields, text)))
 
 
-def _wide_integers(at: int, fields: Integers, _: memoryview) -> list[Any]:
+def _wide_integers(at: int, fields: Integers, _: bytes) -> list[Any]:
     """Sums are wide because they might be, and seldom are."""
     highs, lows = fields[at], fields[at + 1]
-    if len(lows) > _FEW_ROWS and np.array_equal(highs, lows >> 63):
-        return cast("list[Any]", lows.tolist())
+    if highs.tobytes() == (lows >> 63).tobytes():
+        narrow: list[int] = lows.tolist()
+        return narrow
     return [high << 64 | low & 0xFFFF_FFFF_FFFF_FFFF for high, low in zip(highs.tolist(), lows.tolist(), strict=True)]
 
 
@@ -163,13 +165,24 @@ def _coded_texts(form: Form, dictionary: Dictionary, codes: Integers) -> list[An
     return cast("list[Any]", texts.take(codes).tolist())
 
 
-def _referenced_texts(form: Form, references: Integers, text: memoryview) -> list[Any]:
-    starts = references >> TEXT_LENGTH_BITS
-    places = zip(starts.tolist(), (starts + (references & 2**TEXT_LENGTH_BITS - 1)).tolist(), strict=True)
-    is_plain = form.type.kind is Kind.TEXT and not form.type.padded
-    if is_plain and len(text) <= len(references) * _BYTES_PER_ROW and (whole := str(text, "latin-1")).isascii():
-        return [whole[start:end] for start, end in places]
-    return _texts(form, [text[start:end].tobytes() for start, end in places])
+def referenced_texts(references: Integers, text: bytes) -> pa.Array:
+    """The texts do not overlap, so with the gaps between them they make an array to take from."""
+    ordered, places = np.unique(references, return_inverse=True)
+    offsets = np.repeat(ordered >> TEXT_LENGTH_BITS, 2)
+    offsets[1::2] += ordered & 2**TEXT_LENGTH_BITS - 1
+    buffers = [None, pa.py_buffer(np.append(offsets, len(text))), pa.py_buffer(text)]
+    return pa.Array.from_buffers(pa.large_binary(), len(offsets), buffers).take(2 * places)
+
+
+def _referenced_texts(form: Form, references: Integers, text: bytes) -> list[Any]:
+    if len(references) <= _FEW_TEXTS:
+        starts = references >> TEXT_LENGTH_BITS
+        ends = starts + (references & 2**TEXT_LENGTH_BITS - 1)
+        return _texts(form, list(map(text.__getitem__, map(slice, starts.tolist(), ends.tolist()))))
+    array = referenced_texts(references, text)
+    if form.type.kind is Kind.BYTES or form.type.padded:
+        return _texts(form, array.to_numpy(zero_copy_only=False).tolist())
+    return cast("list[Any]", array.view(pa.large_string()).to_numpy(zero_copy_only=False).tolist())
 
 
 def _texts(form: Form, values: Sequence[bytes]) -> list[Any]:

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass, field
-from itertools import chain
-from operator import add
+from operator import add, attrgetter
 from typing import Any
 
 from strom_sqla.execution.results.decoding import Decoder, Words
@@ -50,7 +49,7 @@ class Packed:
 
     def values(self, position: int) -> list[Any]:
         one = slice(position, position + 1)
-        return Decoder(self.decoder.forms[one], self.decoder.parts[one]).columns(self.rows, memoryview(self.text))[0]
+        return Decoder(self.decoder.forms[one], self.decoder.parts[one]).columns(self.rows, self.text)[0]
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,17 +62,21 @@ class Result:
 
     @property
     def row_count(self) -> int:
-        return len(self.arrays[0]) if self.arrays else sum([len(piece.rows) for piece in self.pieces])
+        return len(self.arrays[0]) if self.arrays else sum(map(len, map(attrgetter("rows"), self.pieces)))
 
     def columns(self) -> list[list[Any]]:
-        each = [piece.decoder.columns(piece.rows, memoryview(piece.text)) for piece in self.pieces]
-        return each[0] if len(each) == 1 else [list(chain(*pieces)) for pieces in zip(*each, strict=True)]
+        first, *others = self.pieces
+        columns = first.decoder.columns(first.rows, first.text)
+        for piece in others:
+            for column, more in zip(columns, piece.decoder.columns(piece.rows, piece.text), strict=True):
+                column += more
+        return columns
 
     def batches(self, size: int) -> Iterator[list[list[Any]]]:
         """The columns of at most so many rows at a time."""
         for piece in self.pieces:
             for start in range(0, len(piece.rows), size):
-                yield piece.decoder.columns(piece.rows[start : start + size], memoryview(piece.text))
+                yield piece.decoder.columns(piece.rows[start : start + size], piece.text)
 
     def values(self, position: int) -> list[Any]:
         return [value for piece in self.pieces for value in piece.values(position)]

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 
 from strom_sqla.codegen.forms import CType, Form
 from strom_sqla.codegen.values.comparisons import codes_ascend
-from strom_sqla.execution.results.arrays import in_chunks, referenced_texts
-from strom_sqla.execution.results.decoding import Integers
+from strom_sqla.execution.results.arrays import in_chunks
+from strom_sqla.execution.results.decoding import Integers, referenced_texts
 from strom_sqla.execution.results.result import Packed
 from strom_sqla.plan.stages import BUCKETS, Buckets
 from strom_sqla.plan.statistics import ColumnLayout, ColumnProfile, ColumnStatistics, Encoding
