@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from fractions import Fraction
+from functools import partial
 from typing import Any, TypeVar
 
 from strom_sqla.errors import Declined
@@ -85,7 +86,7 @@ class Conversions:
         if locate is None:
             value = Constant(values.from_python(literal.value, target), target)
         else:
-            value = self.parameters.read(lambda given: values.from_python(locate(given).value, target), target)
+            value = self.parameters.read(locate, partial(values.from_python, sql_type=target), target)
             if target.kind is Kind.INTEGER:
                 value = replace(value, bounds=literals.integer_bounds(literal.value))
         if literal.form is Form.WRITTEN:
@@ -230,7 +231,7 @@ class Conversions:
         if target.kind is Kind.TIMESTAMPTZ:
             zone = read_offsets(self.rules.time_zone, SESSION_ZONE, self.ask)
             return self.derive(target, lambda data: values.instant_from_text(data, zone), value)
-        return self.derive(target, lambda data: values.from_text(data, target), value)
+        return self.derive(target, partial(values.from_text, target=target), value)
 
     def _between_exact(self, value: Expression, target: SqlType) -> Expression:
         if not self.is_literal(value):

@@ -13,6 +13,7 @@ from strom_sqla.sql.text.literals import Literal
 
 T = TypeVar("T")
 Literals = Sequence[Literal]
+Locate = Callable[[Literals], Literal]
 
 _INVALID = object()
 _NOW: Any = object()  # stands for the time until a statement runs
@@ -23,7 +24,7 @@ _VALUE_ERRORS = (ValueError, ArithmeticError)
 
 class _Step(NamedTuple):
     compute: Callable[..., Datum]
-    inputs: tuple[int, ...] | None  # earlier steps; without them, `compute` takes the statement's literals
+    inputs: tuple[int, ...] | Locate  # earlier steps, or the literal whose value `compute` takes
     type: SqlType
 
 
@@ -63,8 +64,10 @@ class Recipe:
             for compute, inputs, _ in self.steps:
                 if len(values) in self.abandoned:
                     values.append(None)
+                elif isinstance(inputs, tuple):
+                    values.append(compute(*map(values.__getitem__, inputs)))
                 else:
-                    values.append(compute(literals) if inputs is None else compute(*map(values.__getitem__, inputs)))
+                    values.append(compute(inputs(literals).value))
         except _VALUE_ERRORS:
             raise _invalid(self.steps[len(values)].type) from None
         now = self._fill_in(values, literals, session) if self.asked else None
@@ -85,7 +88,7 @@ class Recipe:
 
     def value(self, index: int, literals: Literals) -> Any:
         compute, inputs, _ = self.steps[index]
-        arguments = [literals] if inputs is None else [self.value(i, literals) for i in inputs]
+        arguments = [self.value(i, literals) for i in inputs] if isinstance(inputs, tuple) else [inputs(literals).value]
         return _attempt(compute, *arguments)
 
     def fits(self, literals: Literals) -> bool:
@@ -112,12 +115,12 @@ class Parameters:
         self._first_equal: list[int] = []  # by index: the first Parameter that now has the same type and value
         self._by_value: dict[tuple[SqlType, object], int] = {}
 
-    def read(self, compute: Callable[[Literals], Datum], target: SqlType) -> Parameter:
-        return self._add(_Step(compute, None, target))
+    def read(self, locate: Locate, convert: Callable[[Any], Datum], target: SqlType) -> Parameter:
+        return self._add(_Step(convert, locate, target))
 
     def clock(self) -> Expression:
         """When the transaction began. It is not given as a literal, since a plan must never rely on its value."""
-        self._clock = self._clock or self.read(lambda _: _NOW, TIMESTAMPTZ)
+        self._clock = self._clock or self._add(_Step(lambda: _NOW, (), TIMESTAMPTZ))
         return Coalesce((self._clock,), TIMESTAMPTZ)
 
     def ask(self, fragment: Fragment, sql_type: SqlType, held: SqlType, read: Callable[[bytes], Datum]) -> Expression:
@@ -129,8 +132,8 @@ class Parameters:
         alike = (asked for asked in self.recipe.asked if asked.fragment.pieces == fragment.pieces)
         index = next((asked.parameter for asked in alike if self.observe(partial(is_same, asked.fragment))), None)
         if index is None:
-            index = self.read(lambda _: _ASKED, held).index
-            self.read(lambda _: _ASKED, BOOL)
+            index = self._add(_Step(lambda: _ASKED, (), held)).index
+            self._add(_Step(lambda: _ASKED, (), BOOL))
             self.recipe.asked.append(_Asked(fragment, sql_type, read, index))
         return Case(((Parameter(index + 1, BOOL), Constant(None, held)),), Parameter(index, held), held)
 
