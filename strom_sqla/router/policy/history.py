@@ -61,14 +61,11 @@ class History:
         self._rest = 0.0  # the device is not tried before so much more is spent
         self._refused_at = math.inf  # the database's time when a preparation was last turned down
         self._on_device: tuple[float, ...] = ()
+        self.device_seconds: float | None = None  # the median of those
         self._estimate: float | None = None
         self._runs = 0  # on the device, since the database's last
         self._rows = (math.inf, 0.0)  # the fewest and the most that a run on the device has worked on
         self._samples = 0  # of those that have been taken
-
-    @property
-    def device_seconds(self) -> float | None:
-        return median_low(self._on_device) if self._on_device else None
 
     @property
     def is_due(self) -> bool:
@@ -131,6 +128,7 @@ class History:
     def ran_on_device(self, seconds: float, saved: float, rows: int = 0) -> None:
         self._rows = min(self._rows[0], rows + 1), max(self._rows[1], rows)
         self._on_device = (*self._on_device[1 - _KEPT_TIMES :], seconds)
+        self.device_seconds = median_low(self._on_device)
         self._runs += 1
         for table in self.tables or ():
             table.saved(saved)
@@ -151,6 +149,7 @@ class History:
     def prepared(self, device_seconds: float, estimate: float | None = None) -> None:
         """`estimate` stands for the database's time until that has been seen."""
         self._on_device = (device_seconds,) * 3  # outweighs a connection's first check, which is slow
+        self.device_seconds = device_seconds
         self._estimate, self._prices = estimate or self._estimate, {}
         self.spent = self._due = self._rest = 0.0
 

@@ -1,6 +1,6 @@
 """How long the database takes for the statements of one fingerprint, by their literals."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import NamedTuple
@@ -11,6 +11,7 @@ _KEPT_TIMES, _RECENT_TIMES, _TIMES_PER_TEXT = 32, 7, 3
 _KEPT_VALUES = 256
 _WATCHED_SLOTS = 12
 _ALIKE = 4  # Times that differ by less than this factor say nothing of the literals.
+_SECONDS: Callable[["Observation"], float] = attrgetter("seconds")
 
 
 @dataclass(slots=True)
@@ -40,12 +41,12 @@ class Timings:
         return len(self._latest)
 
     def expected(self, literals: Sequence[Hashable]) -> float | None:
-        if not (latest := [seen.seconds for seen in self._latest]):
+        if not (latest := list(map(_SECONDS, self._latest))):
             return None
         if self._by_literals:
             by_text, by_value = self._by_literals
             if same := by_text.get(hash(literals)):
-                return min(seen.seconds for seen in same)
+                return min(map(_SECONDS, same))
             ranges = by_value.get_all(map(hash, enumerate(literals[:_WATCHED_SLOTS])))
             if telling := [each for each in ranges if each.most.seconds < _ALIKE * each.least.seconds]:
                 return max(telling, key=attrgetter("runs")).least.seconds
