@@ -100,19 +100,14 @@ class Executor:
         return statement, shape
 
     def rows(self, invocation: Invocation, report: Report) -> Rows:
-        context, request, prepared, snapshot = (
-            invocation.context,
-            invocation.request,
-            invocation.prepared,
-            invocation.snapshot,
-        )
+        snapshot, device, tables = invocation.snapshot, invocation.device, invocation.tables
         if finishing := invocation.finishing:
-            rows = finishing.run(context, snapshot, invocation.tables, partial(retries.run, invocation), report)
+            rows = finishing.run(invocation.context, snapshot, tables, partial(retries.run, invocation), report)
         else:
             rows = _delivered(invocation, report)
-        report.device = invocation.device.name
+        report.device = device.name
         if not invocation.is_warm:
-            prepared.keep_warm(snapshot, invocation.device, request, invocation.tables, invocation.executable)
+            invocation.prepared.keep_warm(snapshot, device, invocation.request, tables, invocation.executable)
         return rows
 
     def _presume(
@@ -129,11 +124,10 @@ class Executor:
         if warm is None or not warm.executable.runnable.is_brief or not prepared.descriptions.known(request):
             return None
         self.databases.add(context.database)
-        values, tables = literal_values(context, prepared, statement), warm.residence.versions
+        values = literal_values(context, prepared, statement)
         report.timings["plan"], report.computed = perf_counter() - started, prepared.computed
-        return Invocation(
-            context, request, statement, prepared, snapshot, device, tables, values, warm.executable, True, True
-        )
+        known = context, request, statement, prepared, snapshot, device, warm.residence.versions, values
+        return Invocation(*known, warm.executable, is_warm=True, is_presumed=True)
 
     def _prepare(
         self,
@@ -166,10 +160,8 @@ class Executor:
             report.computed = prepared.computed
             if warm := prepared.warm(snapshot, device, request):
                 report.timings.update(load=perf_counter() - started, generate=0.0)
-                tables, executable = warm.residence.versions, warm.executable
-                return Invocation(
-                    context, request, statement, prepared, snapshot, device, tables, values, executable, True
-                )
+                known = context, request, statement, prepared, snapshot, device, warm.residence.versions, values
+                return Invocation(*known, warm.executable, is_warm=True)
             tables, report.age = self._tables(request, prepared, snapshot, device, checked_at, gate)
             tables = with_inputs(snapshot, device, prepared, statement, tables)
             loaded_at = perf_counter()

@@ -91,7 +91,9 @@ class Request(NamedTuple):
     @property
     def literals(self) -> tuple[Hashable, ...]:
         """What tells it from other statements with its fingerprint."""
-        given = self.parameters.values() if isinstance(self.parameters, Mapping) else self.parameters or ()
+        if not self.parameters:
+            return self.fingerprint.spellings
+        given = self.parameters.values() if isinstance(self.parameters, Mapping) else self.parameters
         return *self.fingerprint.spellings, *map(repr, given)
 
     def with_options(self, **changed: Any) -> "Request":

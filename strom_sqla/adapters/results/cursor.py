@@ -26,6 +26,8 @@ class ResultCursor:
     The statement itself is never run again, since it might by then see other data.
     """
 
+    _is_dml_count = False  # duckdb-sqlalchemy asks
+
     def __init__(self, rows: Rows, request: Request, adapter: ConnectionAdapter) -> None:
         self.description = rows.description
         self.rowcount = rows.rowcount

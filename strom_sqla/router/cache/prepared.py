@@ -87,7 +87,9 @@ class PreparedStatement:
         self, snapshot: Snapshot, device: Processor, request: Request, tables: Versions, executable: Executable
     ) -> None:
         """After a run. It stays warm for as long as the table cache keeps these versions."""
-        found = None if self.bound.reads_beside else store.tables.residence(snapshot, device.storage, self.columns)
+        if self.bound.reads_beside or request.options.max_staleness:
+            return
+        found = store.tables.residence(snapshot, device.storage, self.columns)
         if found and found[0].versions == tables:
             self._warm = Derived(Warm(_target(device, request), found[0], executable), found[1])
 

@@ -5,7 +5,7 @@ import re
 import uuid
 from decimal import Decimal
 from enum import Enum
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,9 +28,8 @@ class ParameterStyle(Enum):
 
     __hash__ = object.__hash__  # Enum's own is written in Python.
 
-    @property
-    def has_percents(self) -> bool:
-        return self in (ParameterStyle.PERCENT_BOUND, ParameterStyle.PERCENT_PASTED)
+    def __init__(self, description: str) -> None:
+        self.has_percents = description.startswith("%s")
 
 
 class Form(Enum):
@@ -97,12 +96,7 @@ def number(text: str) -> Literal:
     return integer(int(text), Form.WRITTEN)
 
 
-_WRITTEN_STRING = _literal(Form.WRITTEN, types.UNKNOWN, "").code
-
-
-def string(text: str) -> Literal:
-    return Literal(_WRITTEN_STRING, Form.WRITTEN, types.UNKNOWN, text)
-
+string = partial(Literal, _literal(Form.WRITTEN, types.UNKNOWN, "").code, Form.WRITTEN, types.UNKNOWN)
 
 _PLAIN_TYPES: dict[type, SqlType] = {
     bool: types.BOOL,
