@@ -51,6 +51,7 @@ def test_parquet_files_are_kept_and_a_profile_adds_up(tmp_path, capsys):
     )
     assert "Routes: 1 device." in capsys.readouterr().out and len(list(tmp_path.glob("*/*.parquet"))) == 8
     (profile,) = json.loads(path.read_text())["profiles"]
+    assert profile["calls"] > 50
     assert 0 < profile["check"] < profile["whole"] and any("kernel void run" in k["source"] for k in profile["kernels"])
 
 
