@@ -1,9 +1,14 @@
 """Kernels start before DuckDB has checked the snapshot, and count only if it then agrees."""
 
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
 import duckdb
 import pytest
 
 from strom_sqla import dbapi, last_report
+from strom_sqla.backends.duckdb.connection import instance
+from strom_sqla.backends.duckdb.dialect import settings
 from strom_sqla.backends.duckdb.freshness import VERSION, Observer
 from strom_sqla.execution import prepared
 
@@ -116,3 +121,26 @@ def test_and_a_transaction_that_was_begun_unseen(tmp_path, monkeypatch, in_memor
         assert [answer(), answer()] == [(145, False)] * 2
         wrapped.rollback()
         assert answer()[0] == 45
+
+
+def test_threads_do_not_make_each_other_read_the_settings(duckdb_database, monkeypatch):
+    monkeypatch.setattr(instance, "_TURN_SECONDS", 100)
+    duckdb_database.run("CREATE TABLE t AS SELECT range AS n FROM range(10)")
+
+    def ask(connection):
+        for _ in range(10):
+            assert total(connection)[0] == 45
+            connection.rollback()
+
+    with ExitStack() as stack, ThreadPoolExecutor(4) as threads:
+        connections = [stack.enter_context(duckdb_database.engine.connect()) for _ in range(4)]
+        list(map(ask, connections * 2))
+        monkeypatch.setattr(settings, "changed", lambda *_: pytest.fail("The settings were read."))
+        list(threads.map(ask, connections))
+
+
+def test_a_turn_that_is_held_up_is_left_behind(monkeypatch):
+    monkeypatch.setattr(instance, "_TURN_SECONDS", 0.01)
+    shared = instance.Instance()
+    with ThreadPoolExecutor(1) as other:
+        assert shared.in_turn(lambda: other.submit(shared.in_turn, str, 1).result(10)) == "1"

@@ -8,18 +8,21 @@ import os
 import secrets
 import threading
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from strom_sqla.backends.duckdb.connection.signature import DatabaseSignature
 from strom_sqla.backends.duckdb.connection.table_tokens import TableTokens
 from strom_sqla.backends.session import Perishable
 
+Outcome = TypeVar("Outcome")
+
 QUERY_NUMBER = "SELECT system.main.current_query_id() AS id"
 _LULL_SECONDS = 0.01
 _LULL_AWAITED_SECONDS = 2.0
+_TURN_SECONDS = 0.1
 
 
 class Member(Protocol):
@@ -93,6 +96,7 @@ class Instance:
         self.table_tokens = TableTokens()
         self.stretches_left = 0  # of named writes that are worth following before a token is next asked for
         self._lull: _Lull | None = None
+        self._turn = threading.RLock()
         self.identity = MemoryDatabase(self.members)
         self.serial = secrets.token_hex(8)  # Its oids mean nothing in another instance.
         self.registration: object = None  # the last of a Python function or an extension, which no other count shows
@@ -111,21 +115,41 @@ class Instance:
             self._lull = None
             lull.ended.set()
 
-    def start(self) -> None:
+    def in_turn(self, work: Callable[..., Outcome], *arguments: Any) -> Outcome:
+        """For checks, and the starts and ends of their transactions. One at a time, they keep readings exact.
+
+        No answer depends on that. So a turn that is held up, as by a checkpoint, is left behind.
+        """
+        turn = self._turn
+        if self._lull:
+            return work(*arguments)
+        if not turn.acquire(timeout=_TURN_SECONDS):
+            self._turn = threading.RLock()
+            return work(*arguments)
+        try:
+            return work(*arguments)
+        finally:
+            turn.release()
+
+    def count(self, statement: Callable[[], Outcome]) -> Outcome:
+        """Runs a harmless one. If it fails, it may or may not have taken a number, and so counts as unknown."""
         if (lull := self._lull) and lull.begun.is_set() and lull.thread != threading.get_ident():
             lull.ended.wait(_LULL_SECONDS)
+        succeeded = False
         with self.lock:
             self.started += 1
-
-    def finish(self, took_number: bool) -> None:
-        """A statement that failed may or may not have taken a number, so it counts as one that we do not know."""
-        with self.lock:
-            if took_number:
-                self.finished += 1
-            else:
-                self.started -= 1
-            if self._lull:
-                self._announce_lull()
+        try:
+            outcome = statement()
+            succeeded = True
+            return outcome
+        finally:
+            with self.lock:
+                if succeeded:
+                    self.finished += 1
+                else:
+                    self.started -= 1
+                if self._lull:
+                    self._announce_lull()
 
     def _announce_lull(self) -> None:
         if (lull := self._lull) and self.started == self.finished:

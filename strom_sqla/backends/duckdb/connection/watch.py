@@ -240,13 +240,13 @@ class WatchedConnection:
         if self.instance.needs_epoch and self.transaction is None and self.knows_transaction:
             self._begin_epoch()
         reading = None if self.exclusive else self.probe(QUERY_NUMBER)[0]
-        self.count(run)
+        self._count_boundary(run)
         self.transaction, self.knows_transaction = Transaction(writes_before=self.writes, reading=reading), True
         return self
 
     def _commit(self, run: Callable[[], object]) -> Self:
         if self.transaction and not self.transaction.written and self.exclusive:
-            self._end(lambda: self.count(run))
+            self._end(lambda: self._count_boundary(run))
         else:
             self._writing = True
             stretch, self._stretch, is_counted = self._stretch, None, self.transaction is not None
@@ -264,10 +264,14 @@ class WatchedConnection:
                 return error
             return None
 
-        if error := self._end(lambda: self.count(roll_back)):
+        if error := self._end(lambda: self._count_boundary(roll_back)):
             raise error
         self._end_stretch()
         return self
+
+    def _count_boundary(self, statement: Callable[[], Outcome]) -> Outcome:
+        """A connection that is not using the device waits for no turn."""
+        return self.count(statement) if self.without_tokens > 1 else self.instance.in_turn(self.count, statement)
 
     def close(self) -> None:
         """While another connection keeps the database open, it does no harm to leave this one to those who hold it."""
@@ -343,13 +347,7 @@ class WatchedConnection:
 
     def count(self, statement: Callable[[], Outcome]) -> Outcome:
         """Runs one statement that changes nothing."""
-        succeeded = False
-        self.instance.start()
-        try:
-            outcome = statement()
-            succeeded = True
-        finally:
-            self.instance.finish(succeeded)
+        outcome = self.instance.count(statement)
         self._writing = False
         return outcome
 
@@ -370,6 +368,9 @@ class WatchedConnection:
 
     def probe(self, query: Any) -> tuple[CounterReading, list[Any]]:
         """Runs a query whose first column is its own number."""
+        return self.instance.in_turn(self._probe, query)
+
+    def _probe(self, query: Any) -> tuple[CounterReading, list[Any]]:
         finished = self.instance.finished
         rows = self.ask(query)
         return CounterReading(rows[0][0] - self.instance.started, rows[0][0] - finished - 1), rows
