@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from decimal import Decimal
 from enum import Enum
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -86,7 +87,12 @@ def with_execution_options(options: Options, given: Mapping[str, object]) -> Opt
 def _environment() -> dict[str, str]:
     """Other programs may use the prefix too, so a variable counts only if it is, or nearly is, an option's name."""
     names = (name for name in os.environ if name.startswith(PREFIX.upper()))
-    return {name: os.environ[name] for name in names if difflib.get_close_matches(name.lower(), _OPTIONS, cutoff=0.9)}
+    return {name: os.environ[name] for name in names if _is_nearly_an_option(name.lower())}
+
+
+@cache
+def _is_nearly_an_option(name: str) -> bool:
+    return bool(difflib.get_close_matches(name, _OPTIONS, cutoff=0.9))
 
 
 def _word(value: object) -> str:

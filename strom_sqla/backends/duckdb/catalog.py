@@ -58,7 +58,6 @@ class DuckDBNames:
         self._state = state
         self._connection_token = connection_token
         self._listing = listing_for(watched, state, connection_token)
-        self._tables: dict[Entry, Table] = {}
         self._files: LruCache[Table] = LruCache(_KEPT_FILE_TABLES)  # Describing one reads all its metadata.
         self.described: dict[str, tuple[TableColumn, ...] | None] = {}  # the outputs of queries of our own
         self.estimates: dict[Hashable, int] = {}
@@ -80,10 +79,11 @@ class DuckDBNames:
             return Table(Fragment((query,), ()), entry.name, columns, is_input=True)
         if entry.is_view:  # it may read files, whose columns can change at any time
             return self._view(entry)
-        if entry not in self._tables:
+        if entry not in (tables := self._listing.tables):
             owner = database.path if database else self._connection_token
-            self._tables[entry] = self._table(entry, StoredTable(entry.database, entry.schema, entry.name, owner))
-        return self._tables[entry]
+            tables[entry] = self._table(entry, StoredTable(entry.database, entry.schema, entry.name, owner))
+        self.estimates[tables[entry].identity] = entry.rows or 0
+        return tables[entry]
 
     def file(self, sql: str) -> Table:
         if not self.is_builtin(fold(sql.partition("(")[0].strip())):
@@ -166,7 +166,6 @@ class DuckDBNames:
             columns.append(TableColumn(name, sql_type))
         if len(columns) != len(relation.columns):
             raise Declined(f"The definition of table {entry.name} cannot be read.")
-        self.estimates[identity] = entry.rows or 0
         return Table(identity, entry.name, tuple(columns))
 
     def _file_table(self, source: FileSource) -> Table:

@@ -12,6 +12,7 @@ from strom_sqla.backends.duckdb.dialect.quoting import fold
 from strom_sqla.backends.duckdb.dialect.settings import VERSION
 from strom_sqla.backends.duckdb.freshness import SessionState, Uncacheable
 from strom_sqla.lru import LruCache
+from strom_sqla.plan.catalog import Table
 
 SIDE_EFFECT = re.compile(r"\b(nextval|setval|setseed|write_log)\b", re.I)
 _RELATIONS = """
@@ -58,6 +59,7 @@ class Listing:
     """Each part is read when it is first needed, through whichever connection needs it."""
 
     def __init__(self) -> None:
+        self.tables: dict[Entry, Table] = {}  # those that have been described
         self._entries: dict[str, list[Entry]] | None = None
         self._nested_schemas: frozenset[int] | None = None if VERSION >= (2, 0) else frozenset()
         self._functions: tuple[dict[str, list[Function]], dict[str, list[Function]]] | None = None
