@@ -86,5 +86,27 @@ def test_a_build_side_is_stored_only_if_that_shrinks_it(cramped, monkeypatch, co
     assert sum(operator.name.startswith("stage") for operator in report.operators) == stages < report.parts[0].pieces
 
 
+@pytest.fixture(scope="module")
+def people(cramped):
+    name = "CASE WHEN i % 97 <> 0 THEN 'person ' || i END"
+    cramped.run(f"CREATE TABLE people AS SELECT i AS id, {name} AS name FROM generate_series(1, 12000) AS s(i)")
+
+
+@pytest.mark.parametrize(
+    ("join", "order", "is_deferred"),
+    [("JOIN", "p.id", True), ("JOIN", "p.name, p.id", False), ("LEFT JOIN", "1", False)],
+)
+def test_the_texts_of_the_first_groups_are_fetched_after_the_limit(
+    cramped, people, monkeypatch, join, order, is_deferred
+):
+    hostile.in_pieces(monkeypatch, 150_000)
+    rows = f"lines l {join} people p ON p.id = l.other"
+    groups = f"SELECT p.id, p.name, sum(l.n) AS total FROM {rows} GROUP BY 1, 2"
+    assert assert_same(cramped, f"{groups} ORDER BY total DESC, {order} LIMIT 100 OFFSET 1")
+    names = [operator.name for operator in last_report(cramped.engine).operators]
+    assert "stage 1" in names
+    assert ("scan people" in names[names.index("limit") :]) == is_deferred
+
+
 def test_a_fault_in_a_late_piece_gives_the_databases_error(cramped):
     assert_same_error(cramped, "SELECT max(CAST(fact * 11 AS SMALLINT)) FROM lines")

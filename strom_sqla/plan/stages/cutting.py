@@ -21,6 +21,7 @@ from strom_sqla.plan.building import column_for, extended, in_two_steps, project
 from strom_sqla.plan.catalog import Table
 from strom_sqla.plan.expressions import Column, Expression
 from strom_sqla.plan.nodes import Aggregate, Join, JoinKind, Limit, Node, Scan, Sort, Window
+from strom_sqla.plan.stages.deferring import defer_texts
 from strom_sqla.plan.stages.flows import Division, Flow, Key
 from strom_sqla.plan.stages.sizes import Sizes
 from strom_sqla.plan.stages.stage import Buckets, Limits, Stage
@@ -41,7 +42,7 @@ _ALL_ROWS = statistics.MOST_ROWS + 1  # No later stage reads so many whole, so a
 
 def stages(plan: Node, facts: Facts, limits: Limits) -> Stages[None]:
     """Is sent the profile of each stage's table. The last stage has no table."""
-    cutter = _Cutter(facts, limits)
+    cutter, plan = _Cutter(facts, limits), defer_texts(plan, facts)
     flow = yield from cutter.flow(plan, set(plan.outputs))
     yield cutter.stage([replace(flow, plan=projected(flow.plan, plan.outputs))], None)
 
