@@ -1,5 +1,4 @@
 // Builds one part of a column from runs of an older buffer's items and of added ones, one tile to a work-group.
-// To append, `old` is the target itself.
 
 typedef struct {
     long start;     // in the target
@@ -10,7 +9,6 @@ typedef struct {
 
 typedef struct {
     long items;  // the target has zeros from here on
-    long first;  // the slots before this one are there already
     long slots;  // items in the target, or bytes if it is a bitmap
     long old_width, added_width, width;  // in bytes; 0 for bits
     long run_count;  // one more run follows, which starts at `items`, and then the added items
@@ -48,7 +46,7 @@ kernel void run(global const long *parameters, uint tile, global const uchar *ol
     global const Run *runs = (global const Run *)(parameters + sizeof(Splice) / sizeof(long));
     global const uchar *added = (global const uchar *)(runs + splice.run_count + 1);
     const long items_per_slot = splice.width ? 1 : 8;
-    const long first = splice.first + (long)get_group_id(0) * tile, end = min(first + tile, splice.slots);
+    const long first = (long)get_group_id(0) * tile, end = min(first + tile, splice.slots);
     long at = run_holding(runs, splice.run_count, first * items_per_slot);
 
     // Most tiles lie within one run of old items that stay as they are.

@@ -70,7 +70,7 @@ def compacted(table: Table, version: TableVersion, worker: Device | None = None)
         return version
     order, device, _ = version.delta
     keys = dict.fromkeys(version.columns.keys() - {UNDELETED})
-    columns = Splicer(device, version, order, _NO_ROWS).columns(table, keys, worker)
+    columns = Splicer(device, version, order, _NO_ROWS, worker).columns(table, keys)
     if UNDELETED in version.columns:
         with suppress(OutOfMemory):
             columns[UNDELETED] = _undeleted(device, TableVersion(version.rows, {}), _NO_ROWS, 0, worker)

@@ -1,5 +1,6 @@
 """Copies runs of an older buffer's items, and of added ones, into a new buffer on the device, or appends in place."""
 
+import struct
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -14,6 +15,8 @@ from strom_sqla.store.arrays import Array
 
 BITS = 0  # the width of a bitmap's items
 _TILE_SLOTS = 4096
+_APPENDED_AT_ONCE, _APPENDED_TILE_BYTES = 16, 4096  # as in kernels/append.cl
+_APPEND = struct.Struct("<5q")
 _SPARE_SHARE = 16  # A buffer gets one part in so many more, to be appended to.
 _GROUP_SIZES = {Schedule.CPU: 1, Schedule.GPU: 256}
 
@@ -87,6 +90,57 @@ def send(device: Device, content: Array) -> Buffer:
     return buffer
 
 
+class Appends:
+    """Extends buffers in place. One launch serves many, so what `add` returns is whole only after `flush`."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._waiting: list[tuple[Buffer, int, bytes, bool]] = []
+        self._in_use: list[object] = []
+
+    def __len__(self) -> int:
+        return len(self._waiting)
+
+    def add(self, old: Buffer | None, content: bytes, shares_byte: bool = False) -> Buffer | None:
+        """Returns None if there is no room."""
+        if not isinstance(old, _Extensible):
+            return None
+        at = old.size - PADDING - shares_byte
+        if new := old.extended(at + len(content) + PADDING):
+            self._waiting.append((new, at, content, shares_byte))
+        return new
+
+    def add_flags(self, old: Buffer | None, rows: int, flags: Array) -> Buffer | None:
+        """To a bitmap of so many rows."""
+        content = np.packbits(np.concatenate([np.zeros(rows % 8, np.bool_), flags]), bitorder="little")
+        return self.add(old, content.tobytes(), rows % 8 > 0)
+
+    def flush(self) -> None:
+        """Queues the launches."""
+        while batch := self._waiting[:_APPENDED_AT_ONCE]:
+            heads, source, most = [], len(batch) * _APPEND.size, 0
+            for _, at, content, shares_byte in batch:
+                heads.append(_APPEND.pack(at, source, len(content), len(content) + PADDING, shares_byte))
+                source, most = source + len(content), max(most, len(content) + PADDING)
+            sent = send(self._device, np.frombuffer(b"".join([*heads, *(each[2] for each in batch)]), np.uint8))
+            buffers = [sent, *(each[0] for each in batch), *[None] * (_APPENDED_AT_ONCE - len(batch))]
+            self._in_use.append(buffers)
+            groups = len(batch) * -(-most // _APPENDED_TILE_BYTES)
+            self._device.launch(fixed_kernel(self._device, "append"), groups, len(batch), buffers)
+            del self._waiting[: len(batch)]
+
+    def finish(self) -> None:
+        """Waits for what has been flushed."""
+        if self._in_use:
+            self._device.finish()
+            self._in_use.clear()
+
+
+def size_of(buffer: Buffer) -> int | None:
+    """Returns the bytes of its items, if `splice` or `Appends` has made it."""
+    return buffer.size - PADDING if isinstance(buffer, _Extensible) else None
+
+
 def splice(
     device: Device,
     runs: Runs,
@@ -106,14 +160,9 @@ def splice(
     table = np.zeros((len(runs.sources) + 1, 4), np.int64)
     table[1:, 0] = np.cumsum(runs.lengths)
     table[:-1, 1], table[:-1, 2], table[:-1, 3] = runs.sources, addends, runs.is_added
-    size, first, target = slots * (width or 1), 0, None
-    if runs.extends and old.width == width and translation is None and not table[0, 2]:
-        if len(runs.sources) == 1 and old.buffer:
-            return old.buffer
-        target = old.buffer.extended(size) if isinstance(old.buffer, _Extensible) else None
-        first = int(runs.lengths[0]) // (1 if width else 8) if target else 0
-    target = target or _Extensible(device.allocate(size + size // _SPARE_SHARE), size)
-    head = [items, first, slots, old.width, 0 if added is None else added.itemsize, width, len(runs.sources)]
+    size = slots * (width or 1)
+    target = _Extensible(device.allocate(size + size // _SPARE_SHARE), size)
+    head = [items, slots, old.width, 0 if added is None else added.itemsize, width, len(runs.sources)]
     buffers = [
         send(device, np.concatenate([as_bytes(each) for each in (np.array(head), table, added) if each is not None])),
         old.buffer,
@@ -122,7 +171,7 @@ def splice(
         target,
     ]
     kernel = fixed_kernel(device, "splice")
-    device.launch(kernel, -(-(slots - first) // _TILE_SLOTS), _TILE_SLOTS, buffers)
+    device.launch(kernel, -(-slots // _TILE_SLOTS), _TILE_SLOTS, buffers)
     device.finish()
     return target
 

@@ -97,7 +97,8 @@ class DeviceStorage:
         return thresholds_for(self.device)
 
     def prepare_to_splice(self) -> None:
-        fixed_kernel(self.device, "splice")
+        for name in "splice", "append":
+            fixed_kernel(self.device, name)
 
     @contextmanager
     def turn(

@@ -12,7 +12,7 @@ from strom_sqla.device.memory.transfers import as_bytes
 from strom_sqla.plan.statistics import PACKED_ROWS, ColumnLayout, ColumnProfile, ColumnStatistics, Part
 from strom_sqla.plan.types import SqlType
 from strom_sqla.store.arrays import Array, bitmap_of, flags_of, joined
-from strom_sqla.store.runs import Runs
+from strom_sqla.store.runs import Appends, Items, Runs, splice
 
 BITMAPS = (Part.VALIDITY, Part.ODD)
 Parts = dict[Part, Array]
@@ -57,6 +57,18 @@ class Splice(NamedTuple):
     added: SourceColumn | None
     type: SqlType
     valid: Buffer | None  # of the new rows
+    appends: Appends
+
+    def appended(self, part: Part, items: Array) -> Buffer | None:
+        """Returns the old part with these at its end, if that is all the change does and there is room."""
+        return self.appends.add(self.old.buffers[part], items.tobytes()) if self.runs.extends else None
+
+    def copied(
+        self, old: Items, added: Array | None, width: int, addends: Array | int = 0, translation: Array | None = None
+    ) -> Buffer:
+        """As `runs.splice`, with an item for each row."""
+        self.appends.flush()  # `valid` may be among them.
+        return splice(self.device, self.runs, old, added, width, addends, translation, self.valid)
 
 
 class Codec(ABC):
@@ -76,6 +88,10 @@ class Codec(ABC):
 
     def splice(self, change: Splice) -> OnDevice | None:
         """Builds the column's next version on the device. None if it needs another encoding, and so a load."""
+        return None
+
+    def fitted(self, profile: ColumnProfile, values: list[Any], sql_type: SqlType) -> tuple[Array, int] | None:
+        """Returns the VALUES of a few rows without NULLs, and the new maximum, if the layout holds them."""
         return None
 
     def bits_per_row(self, layout: ColumnLayout, part: Part) -> int:

@@ -3,6 +3,8 @@
 Integers pass between codecs as int64 or uint64 values, or as a low and a high word for each row.
 """
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 
@@ -38,6 +40,8 @@ class _NumberCodec(Codec):
         return before._replace(minimum=least, maximum=greatest, unique=False, ascending=False)
 
     def _spliced(self, change: Splice, profile: ColumnProfile, added: Encoded | None) -> OnDevice:
+        if added and (longer := change.appended(Part.VALUES, added.parts[Part.VALUES])):
+            return OnDevice(profile, {Part.VALUES: longer})
         width, runs = min(profile.layout.width, 8), change.runs
         words, old = profile.layout.width // width, Items(change.old.buffers[Part.VALUES], width)
         runs = runs._replace(sources=runs.sources * words, lengths=runs.lengths * words)
@@ -73,6 +77,16 @@ class IntegerCodec(_NumberCodec):
         span = known.maximum - known.minimum
         return known._replace(**surveyor.survey(span)._asdict(), spread=surveyor.estimate_spread(span))
 
+    def fitted(self, profile: ColumnProfile, values: list[Any], sql_type: SqlType) -> tuple[Array, int] | None:
+        (layout, known), origin = profile, profile.layout.origin
+        if not isinstance(values[0], int) or min(values) < known.minimum:
+            return None
+        if (most := max(values)) > known.maximum and (
+            most - origin >> 8 * layout.width or most > min(sql_type.limits()[1], 2**63 - 1)
+        ):
+            return None
+        return np.array([value - origin for value in values], f"<u{layout.width}"), max(most, known.maximum)
+
     def _joined(self, change: Splice, added: Encoded) -> ColumnStatistics:
         if not ((before := change.old.profile.statistics).ascending or before.unique):
             return super()._joined(change, added)
@@ -94,11 +108,14 @@ class IntegerCodec(_NumberCodec):
     def _spliced(self, change: Splice, profile: ColumnProfile, added: Encoded | None) -> OnDevice:
         before, known = profile
         layout = before._replace(width=width_for(known.maximum - known.minimum), origin=known.minimum)
+        if added and layout == before and change.runs.extends:
+            items = self.pack(layout, self.unpack(added), added.flags(Part.VALIDITY))[Part.VALUES]
+            if longer := change.appended(Part.VALUES, items):
+                return OnDevice(profile, {Part.VALUES: longer})
         origins = before.origin, added.layout.origin if added else 0
         shifts = np.array([(origin - layout.origin) % 2**64 for origin in origins], np.uint64).view(np.int64)
         old, addends = Items(change.old.buffers[Part.VALUES], before.width), shifts[change.runs.is_added.view("u1")]
-        values = added and self.stored(added)
-        spliced = splice(change.device, change.runs, old, values, layout.width, addends, valid=change.valid)
+        spliced = change.copied(old, added and self.stored(added), layout.width, addends)
         return OnDevice(ColumnProfile(layout, known), {Part.VALUES: spliced})
 
 

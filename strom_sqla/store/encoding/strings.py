@@ -5,6 +5,7 @@ Values pass between codecs as an Arrow array, which may be dictionary-encoded.
 
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -12,13 +13,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from strom_sqla.backends.columns import Collate
+from strom_sqla.device import Buffer
 from strom_sqla.device.memory.transfers import as_bytes
 from strom_sqla.errors import Declined
 from strom_sqla.plan import statistics
 from strom_sqla.plan.statistics import ColumnLayout, ColumnProfile, ColumnStatistics, Dictionary, Encoding, Part
+from strom_sqla.plan.types import SqlType
 from strom_sqla.store.arrays import Array, in_threads, joined, width_for
 from strom_sqla.store.encoding.codec import Codec, Encoded, OnDevice, Parts, Splice
-from strom_sqla.store.runs import Items, Runs, gather, splice
+from strom_sqla.store.runs import Items, Runs, gather, size_of, splice
 from strom_sqla.store.statistics.survey import Surveyor, folded
 
 LARGEST_DICTIONARY = 2**16
@@ -71,6 +74,11 @@ class DictionaryCodec(Codec):
         parts = super().slice(encoded, start, stop, padding)
         return parts | {part: parts[part][: size + padding] for part, size in sizes.items()}
 
+    def fitted(self, profile: ColumnProfile, values: list[Any], sql_type: SqlType) -> tuple[Array, int] | None:
+        assert profile.layout.dictionary
+        codes = [*map(profile.layout.dictionary.codes.get, values)]
+        return None if None in codes else (np.array(codes, f"<u{profile.layout.width}"), profile.statistics.maximum)
+
     def splice(self, change: Splice) -> OnDevice | None:
         (old, known), device, added = change.old.profile, change.device, change.added
         assert old.dictionary
@@ -88,11 +96,12 @@ class DictionaryCodec(Codec):
             translation = np.array([dictionary.codes[value] for value in old.dictionary.values], np.uint32)
         if len(texts):
             by_index = np.array([*map(dictionary.codes.get, found), 0], f"<u{layout.width}")
-            codes = by_index.take(texts.indices.fill_null(0))
+            codes = by_index.take(texts.indices.fill_null(len(found)))
             all_are_new = len(dictionary.values) - len(old.dictionary.values) == len(texts)
             known = known._replace(unique=known.unique and all_are_new, ascending=False)
+        longer = change.appended(Part.VALUES, codes) if codes is not None and translation is None else None
         items = Items(buffers[Part.VALUES], old.width)
-        buffers[Part.VALUES] = splice(device, change.runs, items, codes, layout.width, 0, translation, change.valid)
+        buffers[Part.VALUES] = longer or change.copied(items, codes, layout.width, 0, translation)
         return OnDevice(ColumnProfile(layout, known._replace(maximum=max(len(dictionary.values) - 1, 0))), buffers)
 
 
@@ -174,6 +183,9 @@ class TextCodec(Codec):
         if is_too_long(texts):
             return None
         added = self.pack(self.layout(texts.nbytes, False), texts, None)
+        known = known._replace(unique=known.unique and not len(texts))
+        if longer := self._appended(change, added):
+            return OnDevice(ColumnProfile(old, known), longer)
         old_offsets, added_offsets = Items(change.old.buffers[Part.OFFSETS], old.width), added[Part.OFFSETS]
         edges = np.stack([runs.sources, runs.sources + runs.lengths])  # first as rows, then as bytes
         kept = edges[:, ~runs.is_added].ravel()
@@ -185,14 +197,20 @@ class TextCodec(Codec):
         layout = self.layout(of_bytes.items, old.nullable)
         shifts = np.append(0, np.cumsum(of_bytes.lengths)) - np.append(edges[0], 0)
         # The last offset is made from the first of the added ones, which is 0.
-        of_offsets = Runs(
-            np.append(runs.sources, 0), np.append(runs.lengths, 1), np.append(runs.is_added, True), runs.extends
-        )
+        of_offsets = Runs(np.append(runs.sources, 0), np.append(runs.lengths, 1), np.append(runs.is_added, True))
         buffers = {
             Part.OFFSETS: splice(device, of_offsets, old_offsets, added_offsets, layout.width, shifts),
             Part.BYTES: splice(device, of_bytes, Items(change.old.buffers[Part.BYTES], 1), added[Part.BYTES], 1),
         }
-        return OnDevice(ColumnProfile(layout, known._replace(unique=known.unique and not len(texts))), buffers)
+        return OnDevice(ColumnProfile(layout, known), buffers)
+
+    def _appended(self, change: Splice, added: Parts) -> dict[Part, Buffer] | None:
+        width, nbytes = change.old.profile.layout.width, size_of(change.old.buffers[Part.BYTES])
+        if nbytes is None or nbytes + len(added[Part.BYTES]) > min(256**width - 1, MOST_BYTES):
+            return None
+        content = change.appended(Part.BYTES, added[Part.BYTES])
+        ends = content and change.appended(Part.OFFSETS, added[Part.OFFSETS][1:].astype(f"<u{width}") + nbytes)
+        return {Part.OFFSETS: ends, Part.BYTES: content} if content and ends else None
 
     def offsets(self, encoded: Encoded) -> Array:
         return encoded._replace(rows=encoded.rows + 1).items(f"<u{encoded.layout.width}", Part.OFFSETS)
