@@ -5,7 +5,7 @@ from contextlib import closing, suppress
 from enum import Enum, auto
 from typing import NamedTuple
 
-from strom_sqla.backends.changes import Change, Fetched, Held
+from strom_sqla.backends.changes import Change, Fetched, Held, Way
 from strom_sqla.backends.columns import Unfit
 from strom_sqla.backends.snapshot import Columns, ComputationFailed, Snapshot
 from strom_sqla.plan.catalog import ColumnKey, Computed, Table, with_formulas
@@ -105,6 +105,9 @@ class Refresh:
 
     def apply_changes(self, may_scan: bool, patience: float) -> bool:
         """Loads no table. Returns whether all tables are now of one snapshot."""
+        follow = self._snapshot.way_to_follow
+        if all(follow(table, entry.sync_cursor) is Way.LOG for table, entry in self.entries.items()):
+            self._current.clear()  # The others may come from a later snapshot, and asking about these costs little.
         with suppress(ComputationFailed):
             self._fetch(MOST_QUICK_CHANGES, may_scan, patience, may_load=False)
         return not self._lacking()
@@ -140,27 +143,32 @@ class Refresh:
         # After a fetch in a later snapshot, only what it gave is known to belong together.
         self._current = self._current | set(made) if fetched.in_snapshot else set(made)
         try:
-            in_use = (c for t, e in entries.items() for key, c in e.version.columns.items() if key in self._columns[t])
-            with Lease(in_use) as lease:
-                versions = {table: entry.version for table, entry in made.items()}
-                encoded_columns = encode_columns(fetched.columns, versions, storage.thresholds)
-                with closing(fetched.columns), closing(encoded_columns):
-                    for table, key, encoded in encoded_columns:
-                        kept = (
-                            encoded if isinstance(encoded, Unfit) else storage.keep(table, made[table].version, encoded)
-                        )
-                        _add(made[table], key, kept, lease)
-                        del encoded
-                for table in made.keys() & by_storage:
-                    found = storage.read(snapshot, made[table], wanted[table]) if fetched.in_snapshot else None
-                    for key, column in (found or {}).items():
-                        _add(made[table], key, column, lease)
-                    if found is None:
-                        self._fetched_here.add(table)
+            if wanted:
+                self._add_columns(made, wanted, by_storage, fetched)
         finally:
             for table, entry in made.items():
                 self._publish(table, entry)
         return fetched.in_snapshot
+
+    def _add_columns(
+        self, made: dict[Table, Entry], wanted: Columns, by_storage: list[Table], fetched: Fetched
+    ) -> None:
+        storage, entries = self._storage, self.entries
+        in_use = (c for t, e in entries.items() for key, c in e.version.columns.items() if key in self._columns[t])
+        with Lease(in_use) as lease:
+            versions = {table: entry.version for table, entry in made.items()}
+            encoded_columns = encode_columns(fetched.columns, versions, storage.thresholds)
+            with closing(fetched.columns), closing(encoded_columns):
+                for table, key, encoded in encoded_columns:
+                    kept = encoded if isinstance(encoded, Unfit) else storage.keep(table, made[table].version, encoded)
+                    _add(made[table], key, kept, lease)
+                    del encoded
+            for table in made.keys() & by_storage:
+                found = storage.read(self._snapshot, made[table], wanted[table]) if fetched.in_snapshot else None
+                for key, column in (found or {}).items():
+                    _add(made[table], key, column, lease)
+                if found is None:
+                    self._fetched_here.add(table)
 
     def _next(self, table: Table, plan: RefreshPlan, fetched: Fetched) -> Entry | None:
         """Replaces the table's entry with one for the fetched rows. Removes it if they cannot be had from it."""

@@ -1,10 +1,12 @@
 """PostgreSQL's columns are served again exactly when the statement may and would read the same rows."""
 
 import itertools
+from contextlib import ExitStack, suppress
 
 import pytest
 
 from strom_sqla import store
+from strom_sqla.backends.postgresql.connection.channel import Refused
 from strom_sqla.backends.postgresql.load import table_scans
 from strom_sqla.backends.postgresql.snapshot import PostgresSnapshot
 from strom_sqla.backends.session import TransactionLost
@@ -230,6 +232,42 @@ def test_a_revoked_privilege_takes_effect_and_aborts_nothing(admin, client, gran
     with pytest.raises(Declined, match=r"privilege|altered"):
         query()
     assert client.run("SELECT 1") == [(1,)]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "REVOKE EXECUTE ON FUNCTION abs(int) FROM {role}_group",
+        "REVOKE {role}_group FROM {role}",
+        "CREATE FUNCTION abs(text) RETURNS int RETURN 1",
+        "CREATE OPERATOR + (FUNCTION = textcat, LEFTARG = text, RIGHTARG = text)",
+        "CREATE CAST (int AS date) WITHOUT FUNCTION AS IMPLICIT",
+        "ALTER TYPE mood RENAME VALUE 'sad' TO 'blue'",
+        "ALTER COLLATION own RENAME TO other",
+        "ALTER TABLE t RENAME b TO c",
+    ],
+)
+def test_a_check_outlasts_commits_but_for_those_that_bear_on_it(admin, client, change):
+    def holds():
+        with ExitStack() as stack, session.statement() as context, suppress(Refused):
+            stack.callback(client.connection.rollback)
+            return bool(context.check(assumptions, "SELECT abs(a) + 1 FROM t", None))
+
+    admin.run("CREATE TYPE mood AS ENUM ('sad'); CREATE DOMAIN kept AS mood; CREATE COLLATION own FROM \"C\"")
+    admin.run("ALTER TABLE t ADD m kept, ADD s text COLLATE own; REVOKE EXECUTE ON FUNCTION abs(int) FROM PUBLIC")
+    role, session = become_reader(admin, client, "SELECT"), client.session
+    admin.run(f"CREATE ROLE {role}_group ROLE {role}; GRANT EXECUTE ON FUNCTION abs(int) TO {role}_group")
+    with session.statement() as context:
+        catalog = context.catalog()
+        assert catalog.relation(("t",), False) and catalog.is_builtin("abs") and catalog.is_builtin("+")
+    assumptions = catalog.assumptions()
+    client.connection.rollback()
+    assert holds()
+    relations = session.verdicts[assumptions].relations
+    admin.run("UPDATE t SET a = 1")
+    assert holds() and session.verdicts[assumptions].relations is relations
+    admin.run(change.format(role=role))
+    assert not holds()
 
 
 def test_resident_columns_are_kept_from_a_role_without_the_privilege(admin, client):

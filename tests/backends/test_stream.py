@@ -12,6 +12,8 @@ from sqlalchemy.ext.asyncio import create_async_engine
 
 import strom_sqla
 from strom_sqla.backends import followers
+from strom_sqla.backends.postgresql.connection.waiting import Waiting
+from strom_sqla.backends.postgresql.drivers.psycopg3_driver import Psycopg3Driver
 from strom_sqla.backends.postgresql.load import key_index, streamed_rows, table_scans, tid_sets
 from strom_sqla.backends.postgresql.tracking import backlog, pgoutput, stream
 from strom_sqla.store import refresh
@@ -23,6 +25,7 @@ from tests.router.auto import Times, settle, step
 KEYED = CREATE, "ALTER TABLE t ADD PRIMARY KEY (id)"
 WRITE = "UPDATE t SET amount = amount + 1 WHERE id = 7"
 SLOTS = "SELECT count(*) FROM pg_replication_slots WHERE database = current_database()"
+FLUSHED = "SELECT pg_current_wal_flush_lsn() - '0/0'"
 roles = (f"stream_user_{number}" for number in itertools.count())
 
 
@@ -155,6 +158,50 @@ def test_keys_with_equal_hashes_cost_only_time(postgres_database, sent, scans, m
             connection.exec_driver_sql("VACUUM (TRUNCATE false) t")  # so that places are used again
         assert sent(postgres_database) < WHOLE_COLUMN
     assert not scans
+
+
+def test_a_change_takes_four_queries_and_a_commit_elsewhere_one(published, monkeypatch):
+    def count(write):
+        published.run(write)
+        until(lambda: stream_of(published.engine)._position >= scalar(published, FLUSHED))
+        queries.clear()
+        assert_same(published, TOTALS)
+        return len(queries)
+
+    queries = []
+    monkeypatch.setattr(Waiting, "pause", lambda _, seconds: time.sleep(seconds))
+    for name in "query", "execute":
+        query = getattr(Psycopg3Driver, name)
+        monkeypatch.setattr(Psycopg3Driver, name, lambda *given, query=query: queries.append(1) or query(*given))
+    assert [count(WRITE) for _ in range(4)][2:] == [4, 4]
+    assert count("SELECT pg_current_xact_id()") == 1
+
+
+def test_statements_that_are_deallocated_halfway_are_prepared_again(published, scans, monkeypatch):
+    def plan(self, plan=streamed_rows.StreamedRows._plan):
+        branches = plan(self)
+        if commands:
+            self._channel.driver.execute(commands.pop())
+        return branches
+
+    commands = ["DEALLOCATE ALL"]
+    monkeypatch.setattr(streamed_rows.StreamedRows, "_plan", plan)
+    published.run(WRITE)
+    assert_same(published, TOTALS)
+    assert not commands and not scans
+
+
+def test_a_table_that_leaves_the_publication_after_the_check_is_scanned(published, scans, monkeypatch):
+    def plan(self, plan=streamed_rows.StreamedRows._plan):
+        branches = plan(self)
+        published.run("ALTER PUBLICATION strom_wal_v1 DROP TABLE t", "DELETE FROM t WHERE id = 8")
+        return branches
+
+    published.run(WRITE)
+    until(lambda: stream_of(published.engine)._position >= scalar(published, FLUSHED))
+    monkeypatch.setattr(streamed_rows.StreamedRows, "_plan", plan)
+    with published.engine.connect() as connection:
+        assert connection.exec_driver_sql(TOTALS).all() == assert_same(connection, TOTALS) and scans
 
 
 def test_each_snapshot_gets_just_its_own_transactions(published, scans):
@@ -356,21 +403,25 @@ def test_on_a_standby_and_after_its_promotion(sent, scans):
             assert 0 < sent(standby) < A_FEW_ROWS
 
 
-def test_a_quiet_table_that_is_written_to_just_as_it_is_asked_for(published, scans, monkeypatch):
+def test_a_quiet_table_that_is_written_to_just_as_another_is_read(published, scans, monkeypatch):
     def plan(self, plan=streamed_rows.StreamedRows._plan):
         planned.append(len(branches := plan(self)))
         if len(planned) == 2:
-            published.run(WRITE)
+            published.run(f"{WRITE}; UPDATE u SET n = 7 WHERE id = 1")
         return branches
 
-    planned = []
+    planned, both = [], "SELECT sum(amount), (SELECT sum(n) FROM u) FROM t"
+    published.run("CREATE TABLE u (id int PRIMARY KEY, n int); INSERT INTO u SELECT n, n FROM generate_series(1, 99) n")
+    first = stream_of(published.engine)
+    strom_sqla.track(published.plain, "u", method="wal")
+    first._thread.join(60)
+    follow(published)
+    assert_same(published, both)
+    published.run(WRITE)
+    until(lambda: stream_of(published.engine)._backlog._latest)
+    scans.clear()
     monkeypatch.setattr(streamed_rows.StreamedRows, "_plan", plan)
     with published.engine.connect() as connection:
-        published.run("SELECT pg_current_xact_id()")
-        before = assert_same(connection, TOTALS)
-        published.run("SELECT pg_current_xact_id()")
-        after = connection.exec_driver_sql(TOTALS).all()
-        assert strom_sqla.last_report(connection).route == "device" and before != after == assert_same(
-            connection, TOTALS
-        )
-    assert planned[:3] == [0, 0, 1] and not scans
+        answer = connection.exec_driver_sql(both).all()
+        assert strom_sqla.last_report(connection).route == "device" and answer == assert_same(connection, both)
+    assert sorted(planned[:2]) == [0, 1] and planned[2:4] == [1, 1] and not scans

@@ -1,17 +1,17 @@
 """Resolves names by asking the session itself. One object serves for as long as the session's state is unchanged."""
 
 import json
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache, partial
 from typing import Any, NamedTuple
 
+from strom_sqla.backends.postgresql import stamps
 from strom_sqla.backends.postgresql.connection.channel import Channel, Refused
-from strom_sqla.backends.postgresql.dialect.quoting import identifier, literal
+from strom_sqla.backends.postgresql.dialect.quoting import identifier, literal, oid_array
 from strom_sqla.backends.postgresql.dialect.types import FIRST_USER_OID, builtin_type, opaque_type
 from strom_sqla.backends.postgresql.routines import Routines
-from strom_sqla.backends.postgresql.row_security import read_policies
+from strom_sqla.backends.postgresql.row_security import Policies, read_policies
 from strom_sqla.backends.postgresql.tracking import change_log, publication
 from strom_sqla.backends.routines import Stability, digest
 from strom_sqla.errors import Declined
@@ -32,7 +32,7 @@ _RELATION = """
         'definition', CASE WHEN c.relkind = 'v' THEN pg_get_viewdef(c.oid) END,
         'seal', CASE WHEN c.relhastriggers THEN {seal} END,
         'published', CASE WHEN EXISTS (SELECT FROM pg_publication_rel WHERE prrelid = c.oid)
-            THEN json_build_array({published}, {key}) END,
+            THEN json_build_array({published}, {key}, {definition}) END,
         'columns', (
             SELECT json_agg(json_build_array(attname, atttypid::int8, atttypmod, attcollation::int8,
                 attnotnull AND NOT EXISTS (
@@ -45,17 +45,18 @@ _RELATION = """
         WITH RECURSIVE below(oid) AS (
             SELECT c.oid UNION
             SELECT inhrelid FROM pg_inherits, below WHERE inhparent = below.oid AND NOT inhdetachpending AND NOT {only})
-        SELECT array_agg(m.oid) FILTER (WHERE m.relkind <> 'p'), json_agg(json_build_array(
+        SELECT array_agg(m.oid), array_agg(m.oid) FILTER (WHERE m.relkind <> 'p'), json_agg(json_build_array(
             m.oid::int8, m.relkind, m.relpersistence, m.relhassubclass,
             pg_relation_filenode(m.oid)::int8, (SELECT amname FROM pg_am WHERE oid = m.relam),
             pg_relation_size(m.oid) / current_setting('block_size')::int8, m.reltuples::int8) ORDER BY m.oid)
-        FROM below JOIN pg_class m USING (oid)) AS tree(leaves, members)
+        FROM below JOIN pg_class m USING (oid)) AS tree(oids, leaves, members)
     WHERE c.oid = to_regclass({name})
 """
 _TRACKING = {
     "seal": change_log.seal_of("c.oid", "tree.leaves"),
     "published": publication.seal_of("c.oid", "tree.leaves"),
     "key": publication.key_of("c.oid"),
+    "definition": stamps.definition("c.oid", "tree.oids"),
 }
 _TYPE = """
     SELECT json_build_array(typtype, typbasetype::int8, typtypmod, format_type(oid, NULL),
@@ -102,15 +103,17 @@ class Member(NamedTuple):
     rows: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Relation:
     oid: int
     sql: str  # its qualified name, after ONLY where that applies
     meaning: Table | View
     members: tuple[Member, ...]
     never_null: frozenset[int]  # positions
+    witnesses: tuple[str, ...]  # SQL for all that it depends on beyond its members' own rows in the catalog
     seal: str | None  # if it is tracked by a method that the session can use
     key: tuple[publication.KeyColumn, ...] = ()  # if that is the write-ahead log
+    definition: str | None = None  # likewise
 
     @property
     def method(self) -> str:
@@ -128,15 +131,28 @@ class PostgresNames:
     ) -> None:
         """`answers` remembers what `ask` was told, and may outlive this object."""
         self._channel = channel
-        self._answers, self._settings = answers, settings
+        self.answers, self._settings = answers, settings
         self._relations: dict[tuple[tuple[str, ...], bool], Relation] = {}
         self._types: dict[int, tuple[SqlType | None, bool]] = {}
+        self._beneath: dict[int, int] = {}  # a domain's base type, or an array's element
+        self._policies: dict[int, Policies | None] = {}
         self._collations: dict[int, tuple[str | None, bool]] = {}
         self._user_defined: frozenset[str] | None = None
         self._described: dict[str, tuple[SqlType, ...] | None] = {}
         self._routines = Routines(channel)
-        self.policies = cache(partial(read_policies, channel))
         self.estimates: dict[Hashable, int] = {}
+
+    def keeping(self, names: Iterable[tuple[tuple[str, ...], bool]], tables: Iterable[Table]) -> "PostgresNames":
+        """Returns its successor for a later state, in which only these relations are known to be the same."""
+        later = PostgresNames(self._channel, self.answers, self._settings)
+        later._relations = {name: self._relations[name] for name in names}
+        later.estimates = {table.identity: self.estimates[table.identity] for table in tables}
+        return later
+
+    def policies(self, oid: int) -> Policies | None:
+        if oid not in self._policies:
+            self._policies[oid] = read_policies(self._channel, oid)
+        return self._policies[oid]
 
     def relation(self, name: tuple[str, ...], only: bool) -> Table | View:
         return self.details(name, only).meaning
@@ -164,11 +180,11 @@ class PostgresNames:
         return found
 
     def ask(self, sql: str) -> Sequence[tuple[Any, ...]]:
-        if sql not in self._answers:
-            if len(self._answers) >= 64:
-                del self._answers[next(iter(self._answers))]
-            self._answers[sql] = self._channel.query(sql)
-        return self._answers[sql]
+        if sql not in self.answers:
+            if len(self.answers) >= 64:
+                del self.answers[next(iter(self.answers))]
+            self.answers[sql] = self._channel.query(sql)
+        return self.answers[sql]
 
     def computed(self, table: Table, formula: Formula) -> Computed | None:
         reach = self._routines.reach(formula.sql)
@@ -265,7 +281,7 @@ class PostgresNames:
                 enum = self.user_type(element)[0] if element else None
                 if not element or (enum and enum.kind is Kind.ENUM):  # A renamed label changes the texts.
                     found = SqlType(Kind.TEXT, name=name, labels=enum.labels if enum else (), equals_as_text=bool(enum))
-            self._types[oid] = found, category == "d"
+            self._types[oid], self._beneath[oid] = (found, category == "d"), base or element
         return self._types[oid]
 
     def _read_relation(self, name: tuple[str, ...], only: bool) -> Relation:
@@ -304,10 +320,22 @@ class PostgresNames:
             raise Declined(f"{shown} is, or includes, something other than an ordinary table, such as a foreign one.")
         never_null = frozenset(position for position, column in enumerate(columns) if column[4] and len(members) == 1)
         sql = "ONLY " * only + identifier(found["schema"], found["name"])
-        seal, key = found["published"] or (None, None)
+        witnesses = tuple(dict.fromkeys(each for column in columns for each in self._witnesses(column[1], column[3])))
+        relation = Relation(oid, sql, meaning, members, never_null, witnesses, found["seal"])
+        seal, key, definition = found["published"] or (None, None, None)
         if seal and key:
-            return Relation(oid, sql, meaning, members, never_null, seal, tuple(map(publication.KeyColumn._make, key)))
-        return Relation(oid, sql, meaning, members, never_null, found["seal"])
+            return replace(relation, seal=seal, key=tuple(map(publication.KeyColumn._make, key)), definition=definition)
+        if relation.seal:
+            witnesses += (change_log.seal_of(f"{oid}::oid", oid_array(relation.leaves)),)
+        return replace(relation, witnesses=witnesses)
+
+    def _witnesses(self, type_oid: int, collation_oid: int) -> Iterator[str]:
+        """Of one column."""
+        while type_oid in self._beneath:
+            yield f"({_TYPE.format(oid=type_oid)})"
+            type_oid = self._beneath[type_oid]
+        if collation_oid not in (0, _DEFAULT_COLLATION_OID):
+            yield f"(SELECT xmin FROM pg_collation WHERE oid = {collation_oid})"
 
     def _column_type(self, oid: int, modifier: int, collation_oid: int, name: str) -> SqlType:
         found = builtin_type(oid, modifier) or opaque_type(oid, name)

@@ -2,13 +2,15 @@
 
 import json
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from strom_sqla.backends.postgresql import stamps
 from strom_sqla.backends.postgresql.catalog import Relation
 from strom_sqla.backends.postgresql.connection.channel import Channel
 from strom_sqla.backends.postgresql.connection.settings import Watched
+from strom_sqla.backends.postgresql.connection.waiting import IDLE_TIMEOUT
 from strom_sqla.backends.postgresql.dialect.quoting import identifier, literal, oid_array
+from strom_sqla.backends.postgresql.tracking.stream import POSITION
 from strom_sqla.errors import Declined
 from strom_sqla.reasons import Cause, Reason
 
@@ -23,6 +25,7 @@ _SNAPSHOT = """(
     FROM pg_catalog.pg_current_snapshot() AS taken)"""
 _OWN = "pg_catalog.pg_current_xact_id_if_assigned()"
 SNAPSHOT = _SNAPSHOT.format(own="")
+_PRIMARYS_SNAPSHOT = "pg_catalog.pg_current_snapshot()::pg_catalog.text"  # which is planned sooner
 # Any server's text leaves out the session's own transaction. A query that asks for that gets no parallel workers.
 _WRITERS_SNAPSHOT = _SNAPSHOT.format(
     own=f"WHEN pg_catalog.pg_visible_in_snapshot({_OWN}, taken) THEN ',' || {_OWN}::pg_catalog.text"
@@ -30,8 +33,7 @@ _WRITERS_SNAPSHOT = _SNAPSHOT.format(
 SERVER_START = "pg_catalog.date_part('epoch', pg_catalog.pg_postmaster_start_time())"
 _OWN_SETTINGS = ("transaction_isolation", "server_encoding", "client_encoding", "row_security", "search_path")
 _SESSION = (
-    "pg_catalog.json_build_array("
-    f"{_WRITERS_SNAPSHOT}, {_OWN} IS NOT NULL, "
+    f"pg_catalog.json_build_array({_OWN} IS NOT NULL, pg_catalog.pg_is_in_recovery(), "
     f"{SERVER_START}, CURRENT_USER, pg_catalog.current_schemas(true), ARRAY[{{settings}}])::pg_catalog.text"
 )
 # Recovery from a crash keeps the start time and may give out transaction numbers again, but it resets statistics.
@@ -44,11 +46,6 @@ _WRITTEN = """
     SELECT relation::pg_catalog.text FROM pg_catalog.pg_locks WHERE pid = pg_catalog.pg_backend_pid()
     AND locktype = 'relation' AND mode NOT IN ('AccessShareLock', 'RowShareLock')
 """
-_FORBIDDEN = """
-    SELECT concat((SELECT array_agg(oid) FROM pg_proc
-                   WHERE proacl IS NOT NULL AND NOT has_function_privilege(oid, 'EXECUTE')),
-                  (SELECT array_agg(oid) FROM pg_namespace WHERE NOT has_schema_privilege(oid, 'USAGE')))
-"""
 _REDEFINED = """
     SELECT 1 FROM (
         SELECT xmax FROM pg_class WHERE oid = ANY ({oids})
@@ -60,13 +57,13 @@ _REDEFINED = """
 """
 
 
-@dataclass(frozen=True, slots=True)
-class SessionState:
+class SessionState(NamedTuple):
     """All that decides what a session's names mean and what its tables hold."""
 
-    text: str  # as the server sent it
     snapshot: str
+    text: str  # the rest, as the server sent it
     has_written: bool
+    is_standby: bool
     server_start: float
     role: str
     schemas: Sequence[str]
@@ -76,7 +73,7 @@ class SessionState:
     @property
     def snapshot_sql(self) -> str:
         """Gives `snapshot` for as long as nothing commits."""
-        return _WRITERS_SNAPSHOT if self.has_written else SNAPSHOT
+        return _WRITERS_SNAPSHOT if self.has_written else SNAPSHOT if self.is_standby else _PRIMARYS_SNAPSHOT
 
     @property
     def is_read_committed(self) -> bool:
@@ -96,12 +93,51 @@ class Access(NamedTuple):
     file: int | None
 
 
-def read_state(watched: Watched, text: str) -> SessionState:
-    snapshot, has_written, server_start, role, schemas, values = json.loads(text)
+class Queries(NamedTuple):
+    """The checks of one statement. The first two take its locks, as it would."""
+
+    short: str  # gives the snapshot, the rest of the session's state, and each name's `Access`
+    long: str  # gives a `Checked`
+    bookmark: str  # gives the first three fields of that
+
+
+class Checked(NamedTuple):
+    snapshot: str
+    position: str | None  # in the write-ahead log, if a table is published
+    tables: str  # a stamp
+    meanings: str  # another
+    idle_timeout: str
+    session: str
+    accesses: tuple[str, ...]
+
+    @classmethod
+    def of(cls, row: Sequence[Any]) -> "Checked":
+        return cls._make((*row[:6], tuple(row[6:])))
+
+    @property
+    def short(self) -> tuple[str, ...]:
+        return self.snapshot, self.session, *self.accesses
+
+    @property
+    def catalog(self) -> tuple[str, ...]:
+        """All that names and privileges depend on."""
+        return self.tables, self.meanings, self.session, *self.accesses
+
+
+class Bookmark(NamedTuple):
+    """Where a check left off. While `query` gives the same stamp, its relations are as they were read."""
+
+    query: str
+    position: int
+    stamp: str
+
+
+def read_state(watched: Watched, snapshot: str, text: str) -> SessionState:
+    has_written, is_standby, server_start, role, schemas, values = json.loads(text)
     named = zip((*_OWN_SETTINGS, *watched.defaults), values, strict=True)
     settings = {name: value for name, value in named if value is not None}
     of_plans = {name: value for name, value in settings.items() if watched.bears_on_plans(name, value)}
-    state = SessionState(text, snapshot, has_written, server_start, role, schemas, settings, of_plans)
+    state = SessionState(snapshot, text, has_written, is_standby, server_start, role, schemas, settings, of_plans)
     if settings["server_encoding"] != "UTF8" or settings["client_encoding"] != "UTF8":
         raise Declined(Cause.SETTING("The encoding of the database or of the client is not UTF8."))
     if next(schema for schema in schemas if not schema.startswith("pg_temp_")) != "pg_catalog":
@@ -109,8 +145,11 @@ def read_state(watched: Watched, text: str) -> SessionState:
     return state
 
 
-def check_query(watched: Watched, relations: Sequence[tuple[tuple[str, ...], Relation]]) -> str:
-    """Selects the session's state and each name's `Access`. It takes the real statement's locks, as that would."""
+def state_query(watched: Watched) -> str:
+    return f"SELECT {_WRITERS_SNAPSHOT}, {_session(watched)}"
+
+
+def check_queries(watched: Watched, relations: Sequence[tuple[tuple[str, ...], Relation]]) -> Queries:
     accesses = [
         f"pg_catalog.json_build_array(pg_catalog.to_regclass({literal(identifier(*name))})::oid::int8, "
         f"pg_catalog.has_table_privilege({relation.oid}::oid, 'SELECT'), "
@@ -119,9 +158,19 @@ def check_query(watched: Watched, relations: Sequence[tuple[tuple[str, ...], Rel
         for name, relation in relations
     ]
     locks = [f"NOT EXISTS (SELECT FROM {relation.sql} LIMIT 0)" for _, relation in relations]
+    rest = f"{', '.join([_session(watched), *accesses])} WHERE {' AND '.join(locks) or 'true'}"
+    members = sorted({member.oid for _, relation in relations for member in relation.members})
+    names = {own.oid: literal(own.sql.removeprefix("ONLY ")) for _, own in relations}
+    tables = stamps.of_tables(members, (f"to_regclass({names[oid]})::oid, row_security_active({oid})" for oid in names))
+    meanings = stamps.of_meanings(members, dict.fromkeys(each for _, own in relations for each in own.witnesses))
+    position = f"{POSITION}::text" if any(relation.key for _, relation in relations) else "NULL"
+    bookmark = f"SELECT {_WRITERS_SNAPSHOT}, {position}, {tables}"
+    return Queries(f"SELECT {_WRITERS_SNAPSHOT}, {rest}", f"{bookmark}, {meanings}, {IDLE_TIMEOUT}, {rest}", bookmark)
+
+
+def _session(watched: Watched) -> str:
     values = (f"pg_catalog.current_setting({literal(name)}, true)" for name in (*_OWN_SETTINGS, *watched.defaults))
-    session = _SESSION.format(settings=", ".join(values))
-    return f"SELECT {', '.join([session, *accesses])} WHERE {' AND '.join(locks) or 'true'}"
+    return _SESSION.format(settings=", ".join(values))
 
 
 def read_access(text: str) -> Access:
@@ -131,11 +180,6 @@ def read_access(text: str) -> Access:
 def read_incarnation(channel: Channel) -> Hashable:
     incarnation: str = channel.query(_INCARNATION)[0][0]
     return incarnation
-
-
-def read_rights(channel: Channel, state: SessionState) -> Hashable:
-    """Returns the role with the functions and schemas that it may not use. None if the catalog is read as it was."""
-    return (state.role, channel.query_prepared(_FORBIDDEN)[0][0]) if state.is_read_committed else None
 
 
 def written_tables(channel: Channel, state: SessionState) -> frozenset[int]:

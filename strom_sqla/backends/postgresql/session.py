@@ -21,12 +21,12 @@ from strom_sqla.backends.postgresql.dialect.types import FIRST_USER_OID, builtin
 from strom_sqla.backends.postgresql.drivers.choice import driver_for
 from strom_sqla.backends.postgresql.drivers.protocol import Driver
 from strom_sqla.backends.postgresql.estimates import PostgresEstimator
-from strom_sqla.backends.postgresql.freshness import SessionState
+from strom_sqla.backends.postgresql.freshness import Bookmark, Checked, Queries, SessionState
 from strom_sqla.backends.postgresql.load import table_scans
 from strom_sqla.backends.postgresql.results import PostgresResults
 from strom_sqla.backends.postgresql.row_security import Policies
 from strom_sqla.backends.postgresql.snapshot import PostgresSnapshot
-from strom_sqla.backends.postgresql.tracking.stream import stream_of
+from strom_sqla.backends.postgresql.tracking.stream import Stream, stream_of
 from strom_sqla.backends.results import Description, Parameters
 from strom_sqla.backends.session import BackgroundConnection, Session
 from strom_sqla.backends.snapshot import Snapshot
@@ -37,6 +37,7 @@ from strom_sqla.reasons import Cause, Reason
 from strom_sqla.sql.rules import Rules
 
 OLDEST_VERSION = 14
+_STAMPED = frozenset({"relation", "is_builtin"})  # the questions whose answers the stamps vouch for
 _NOW = "SELECT EXTRACT(epoch FROM pg_catalog.now())::pg_catalog.text"
 
 
@@ -49,17 +50,20 @@ class _Context(NamedTuple):
 
 
 class _Verdict(NamedTuple):
-    """The outcome of a full check, which stands for as long as `query` gives `row`."""
+    """The outcome of a full check."""
 
-    query: str
-    row: Sequence[str] | None
+    queries: Queries
+    checked: Checked
+    can_stand: bool  # for as long as nothing commits and the session stays the same
+    can_be_renewed: bool  # after commits too, if they leave the stamps alone
+    bookmark: Bookmark | None
     context: _Context
+    names: Sequence[tuple[tuple[str, ...], bool]]
     relations: Sequence[Relation]
     sources: dict[Table, table_scans.Source]
     tokens: Mapping[Table, Hashable]
     reasons: tuple[Reason, ...]
     is_tracked: bool
-    rights: Hashable  # all that the statement's privileges depend on, where that is known
 
 
 def open_session(connection: Any) -> Session:
@@ -79,6 +83,8 @@ class PostgresSession:
         self.incarnation: Hashable = None
         self.watched: Watched | None = None
         self.context: _Context | None = None
+        self.snapshot: str | None = None  # of the last check
+        self.is_busy = False  # That differed from the one before.
         self.answers: dict[str, Sequence[tuple[Any, ...]]] = {}
         self.verdicts: WeakKeyDictionary[Assumptions, _Verdict] = WeakKeyDictionary()
 
@@ -141,21 +147,33 @@ class PostgresStatement:
         return Description(tuple(column.name for column in columns), tuple(types), columns)
 
     def check(self, assumptions: Assumptions, sql: str, parameters: Parameters) -> Snapshot | None:
-        verdict = self._session.verdicts.get(assumptions)
-        asked = self._ask_again(verdict) if verdict else {}
-        if verdict is None or asked != {verdict.query: verdict.row}:
-            verdict = self._judge(assumptions, sql, parameters, asked, verdict.rights if verdict else None)
-            if verdict is None:
-                self._session.verdicts.pop(assumptions, None)
-                return None
+        earlier = self._session.verdicts.get(assumptions)
+        checked = self._ask_again(earlier) if earlier and earlier.can_stand else None
+        verdict = self._renewed(earlier, checked) if earlier and checked else None
+        verdict = verdict or self._judge(assumptions, sql, parameters, earlier if checked else None, checked)
+        if verdict is None:
+            self._session.verdicts.pop(assumptions, None)
+            return None
+        if verdict is not earlier:
             self._session.verdicts[assumptions] = verdict
         if not verdict.context.state.is_read_committed:
             freshness.require_definitions_in_snapshot(self._channel, verdict.relations)
         verdict = self._with_scopes(verdict)
         self._current, state = verdict.context, verdict.context.state
-        seen = self.database, verdict.tokens, verdict.reasons, verdict.is_tracked, self.estimator
         return PostgresSnapshot(
-            *seen, self.pause, self._channel, self._waiting, self._cursor, state, verdict.context.names, verdict.sources
+            self.database,
+            verdict.tokens,
+            verdict.reasons,
+            verdict.is_tracked,
+            self.estimator,
+            self.pause,
+            channel=self._channel,
+            waiting=self._waiting,
+            cursor=self._cursor,
+            state=state,
+            names=verdict.context.names,
+            sources=verdict.sources,
+            bookmark=verdict.bookmark,
         )
 
     def presume(self, assumptions: Assumptions) -> Snapshot | None:
@@ -195,72 +213,98 @@ class PostgresStatement:
             return driver.execute("FETCH FORWARD 0 FROM strom")
 
     def _look(self) -> _Context:
-        return self._current or self._adopt(self._ask_state()[1])
+        return self._current or self._adopt(*self._ask_state()[1:])
 
-    def _ask_state(self) -> tuple[Watched, str]:
+    def _ask_state(self) -> tuple[Watched, str, str]:
         if self._channel.driver.version < OLDEST_VERSION * 10_000:
             raise Declined(Cause.DATABASE_VERSION(f"PostgreSQL is older than version {OLDEST_VERSION}."))
         self._session.watched = self._session.watched or Watched.read(self._channel)
         try:
-            [(text,)] = self._channel.query_prepared(freshness.check_query(self._session.watched, ()))
+            [(snapshot, text)] = self._channel.query_prepared(freshness.state_query(self._session.watched))
         except Refused:  # The role may have changed to one that cannot read all those settings.
             self._session.watched = self._session.context = None
             self._session.verdicts.clear()
             raise
-        return self._session.watched, text
+        return self._session.watched, snapshot, text
 
-    def _adopt(self, text: str) -> _Context:
+    def _adopt(self, snapshot: str, text: str) -> _Context:
         """Keeps what is known of names only if the session's state proves that it still holds."""
         context = self._session.context
-        if context is None or context.state.text != text or (context.state.has_written and not self._current):
+        if (
+            context is None
+            or context.state[:2] != (snapshot, text)
+            or (context.state.has_written and not self._current)
+        ):
             assert self._session.watched
-            state = freshness.read_state(self._session.watched, text)
+            state = freshness.read_state(self._session.watched, snapshot, text)
             names = PostgresNames(self._channel, self._session.answers, state.plan_settings)
             version = divmod(self._channel.driver.version, 10_000)
             server = Server(version, state.server_start, names.default_collation(), *names.user_casts())
             rules = rules_for(server, state.plan_settings)
             if context and context.rules is not rules:
-                self._session.answers.clear()
+                self._session.answers = names.answers = {}  # Verdicts under the earlier rules keep theirs.
             context = self._session.context = _Context(state, names, rules)
         self._current = context
         return context
 
-    def _ask_again(self, verdict: _Verdict) -> dict[str, Sequence[str]]:
-        """The verdict's query with the row that it gives now, if it gives one."""
-        if verdict.row is None:
-            return {}
+    def _ask_again(self, verdict: _Verdict) -> Checked | None:
+        """Asks for the stamps only if something is likely to have been committed."""
+        session, checked = self._session, verdict.checked
         try:
-            return {verdict.query: self._channel.query_prepared(verdict.query)[0]}
+            may_stand = not session.is_busy and session.snapshot == checked.snapshot
+            if may_stand and self._channel.query_prepared(verdict.queries.short)[0] == checked.short:
+                return checked
+            return self._ask(verdict.queries)
         except Refused:  # a table may be gone, and its name mean another
-            return {}
+            return None
+
+    def _ask(self, queries: Queries) -> Checked:
+        session, checked = self._session, Checked.of(self._channel.query_prepared(queries.long)[0])
+        session.is_busy, session.snapshot = session.snapshot not in (None, checked.snapshot), checked.snapshot
+        self._waiting.learn(checked.idle_timeout)
+        return checked
+
+    def _renewed(self, verdict: _Verdict, checked: Checked) -> _Verdict | None:
+        """Returns the same verdict for what has now been checked, if it holds."""
+        if checked is verdict.checked or checked.short == verdict.checked.short:
+            return verdict
+        if not verdict.can_be_renewed or checked.catalog != verdict.checked.catalog:
+            return None
+        (state, names, rules), sources = verdict.context, verdict.sources
+        if (streams := {source.stream for source in sources.values()} - {None}) and streams != {self._stream(state)}:
+            return None
+        return verdict._replace(
+            checked=checked,
+            bookmark=_bookmark(verdict.queries, checked),
+            context=_Context(state._replace(snapshot=checked.snapshot), names.keeping(verdict.names, sources), rules),
+            tokens={table: (source.lineage, checked.snapshot) for table, source in sources.items()},
+        )
 
     def _judge(
         self,
         assumptions: Assumptions,
         sql: str,
         parameters: Parameters,
-        asked: Mapping[str, Sequence[str]],
-        rights_before: Hashable,
+        earlier: _Verdict | None,
+        checked: Checked | None,
     ) -> _Verdict | None:
-        """Starting from the row of a query just asked saves resolving names twice on a busy server."""
-        for earlier in asked.values():
-            self._adopt(earlier[0])
-        context = self._look()
+        """Starting from what the earlier verdict's query has just given saves resolving names twice."""
+        context = self._adopt(checked.snapshot, checked.session) if checked else self._look()
         if not assumptions.holds(context.names, context.rules):
             return None
         self._waiting.expect_delay()
         names = assumptions.relation_names()
-        assert self._session.watched
-        query = freshness.check_query(
-            self._session.watched, [(name, context.names.details(name, only)) for name, only in names]
-        )
-        row = asked.get(query) or self._channel.query_prepared(query)[0]
-        if row[0] != context.state.text:  # something was committed before the locks were taken
-            context = self._adopt(row[0])
+        queries = self._queries(context, names)
+        if not (checked and earlier and earlier.queries == queries):
+            checked = self._ask(queries)
+        is_stamped = True  # The stamps cover these relations, and are no later than they.
+        if (checked.snapshot, checked.session) != context.state[:2]:  # committed before the locks were taken
+            context = self._adopt(checked.snapshot, checked.session)
             if not assumptions.holds(context.names, context.rules):
                 return None
+            is_stamped = queries == self._queries(context, names)
         relations = [context.names.details(name, only) for name, only in names]
-        accesses = [freshness.read_access(text) for text in row[1:]]
+        accesses = list(map(freshness.read_access, checked.accesses))
         if any(access.oid != relation.oid for access, relation in zip(accesses, relations, strict=True)):
             self._session.context = self._current = None
             raise Declined(Cause.CHANGED_MEANWHILE("A table was replaced after the transaction's snapshot was taken."))
@@ -268,8 +312,8 @@ class PostgresStatement:
         row_security.require_own_policies(self._channel, views, context.state.is_read_committed)
         # Planning the statement takes a busy server longer than all else here.
         is_plain = not views and all(access.may_read_all and not access.is_filtered for access in accesses)
-        rights = freshness.read_rights(self._channel, context.state) if is_plain and asked else None
-        if rights is None or rights != rights_before:
+        is_plain &= context.state.is_read_committed  # Otherwise the stamps are of the catalog as it was.
+        if not (is_plain and earlier and earlier.checked.catalog == checked.catalog):
             self._open(sql, parameters)
         self._session.incarnation = self._session.incarnation or freshness.read_incarnation(self._channel)
 
@@ -291,13 +335,24 @@ class PostgresStatement:
                 by_ranges = access.may_read_all and not state.is_serializable
                 sources[table] = table_scans.Source(relation, by_ranges, lineage, policies)
                 if relation.key and sources[table].can_follow:
-                    stream = stream_of(self._channel.driver, self.database, state.server_start)
-                    sources[table] = replace(sources[table], stream=stream)
+                    sources[table] = replace(sources[table], stream=self._stream(state))
         # Grants on single columns are not in the row, and only under READ COMMITTED does the snapshot vouch for them.
         can_stand = not state.has_written and (state.is_read_committed or all(a.may_read_all for a in accesses))
         is_tracked = not reasons and all(source.relation.seal for source in sources.values())
-        why = tuple(dict.fromkeys(reasons))
-        return _Verdict(query, row if can_stand else None, context, relations, sources, tokens, why, is_tracked, rights)
+        asked = {method for (method, _), _ in assumptions.answers}
+        can_be_renewed = is_plain and is_stamped and not reasons and asked <= _STAMPED and not assumptions.has_refusal
+        standing = queries, checked, can_stand, can_be_renewed, _bookmark(queries, checked) if is_stamped else None
+        return _Verdict(
+            *standing, context, names, relations, sources, tokens, tuple(dict.fromkeys(reasons)), is_tracked
+        )
+
+    def _queries(self, context: _Context, names: Sequence[tuple[tuple[str, ...], bool]]) -> Queries:
+        assert self._session.watched
+        relations = [(name, context.names.details(name, only)) for name, only in names]
+        return freshness.check_queries(self._session.watched, relations)
+
+    def _stream(self, state: SessionState) -> Stream:
+        return stream_of(self._channel.driver, self.database, state.server_start)
 
     def _policies(self, context: _Context, relation: Relation) -> tuple[Policies | None, Reason | None]:
         name = relation.meaning.name
@@ -327,3 +382,7 @@ class PostgresStatement:
         # Where ctid is off limits, partitions come in the server's order instead of that of their places.
         order = access.may_read_all and len(files) > 1
         return state.server_start, self._session.incarnation, access.file, files, order, relation.key
+
+
+def _bookmark(queries: Queries, checked: Checked) -> Bookmark | None:
+    return Bookmark(queries.bookmark, int(checked.position), checked.tables) if checked.position else None

@@ -12,9 +12,10 @@ from strom_sqla.backends.postgresql.catalog import PostgresNames
 from strom_sqla.backends.postgresql.connection.channel import Channel, Refused
 from strom_sqla.backends.postgresql.connection.waiting import Waiting
 from strom_sqla.backends.postgresql.drivers.protocol import Status
-from strom_sqla.backends.postgresql.freshness import SessionState, require_definitions_in_snapshot
+from strom_sqla.backends.postgresql.freshness import Bookmark, SessionState, require_definitions_in_snapshot
 from strom_sqla.backends.postgresql.load import fetch, inputs, ranges, rechecks, table_scans
-from strom_sqla.backends.postgresql.load.sync_cursors import SyncCursor, Transactions
+from strom_sqla.backends.postgresql.load.sync_cursors import SyncCursor
+from strom_sqla.backends.postgresql.transactions import Transactions
 from strom_sqla.backends.results import OTHER_TYPES, Description, Query
 from strom_sqla.backends.snapshot import Columns, ComputationFailed, Exported, Input, LoadMemory, Snapshot
 from strom_sqla.errors import Declined
@@ -34,6 +35,7 @@ class PostgresSnapshot(Snapshot):
     state: SessionState
     names: PostgresNames
     sources: Mapping[Table, table_scans.Source]
+    bookmark: Bookmark | None
 
     @property
     def lineages(self) -> Mapping[Table, Hashable]:
@@ -80,7 +82,7 @@ class PostgresSnapshot(Snapshot):
             chain(*columns.values(), *(each.positions for each in held.values() if not each.is_current))
         )
         with self._computing(keys):
-            return fetch.fetch(self.channel, self.sources, columns, held, self.state, memory, self.pause)
+            return fetch.fetch(self.channel, self.sources, columns, held, self.state, self.bookmark, memory, self.pause)
 
     def can_compute(self, table: Table, key: Computed) -> bool:
         return self.names.computed(table, key.formula) == key

@@ -33,6 +33,27 @@ class Refused(Declined):
         self.sqlstate = sqlstate
 
 
+class Deallocated(Refused):
+    """Drivers deallocate all statements at times."""
+
+
+class Steps:
+    """The first of these queries opens a sandbox, and the last undoes it."""
+
+    def __init__(self, driver: Driver, is_alone: bool) -> None:
+        self._driver, self.is_alone, self.is_open = driver, is_alone, False
+        self.undo = "ROLLBACK" if is_alone else _UNDO
+
+    def opening(self, commands: str) -> str:
+        was_open, self.is_open = self.is_open, True
+        return commands if was_open else f"{'BEGIN' if self.is_alone else _SAVE};{commands}"
+
+    def query(self, sql: str, before: str = "", is_last: bool = False) -> list[Any]:
+        rows = self._driver.query(sql, self.opening(before), self.undo if is_last else "")
+        self.is_open = not is_last
+        return rows
+
+
 class Channel:
     def __init__(self, driver: Driver, must_give_way: bool = False) -> None:
         self.must_give_way = must_give_way  # to whoever waits for its locks, so each of its statements has to be short
@@ -56,48 +77,63 @@ class Channel:
                 raise TransactionLost(error) from None
             with suppress(driver.error):
                 driver.execute(_UNDO) if is_nested else driver.rollback()
-            raise Refused(driver.sqlstate(error)) from error
+            raise self._refused(error) from error
 
     def query_prepared(self, sql: str) -> list[Any]:
-        """Behind a pooler a prepared statement would stay on a server's connection that goes to other clients."""
-        if not self.driver.may_prepare or self.is_pooled:
-            return self.query(sql)
-        if name := self._prepared.get(sql):
-            try:
-                return self.query(f"EXECUTE {name}")
-            except Refused as refused:
-                if refused.sqlstate != _NO_SUCH_STATEMENT:
-                    raise
-                self._prepared = LruCache(MOST_PREPARED, self._deallocate)  # Drivers deallocate all at times.
-        name = self._prepared.put(sql, "strom_" + hashlib.blake2s(sql.encode(), digest_size=16).hexdigest())
         try:
-            return self.query(f"EXECUTE {name}", before=f"PREPARE {name} AS {sql}")
-        except Refused as refused:
-            if refused.sqlstate != _DUPLICATE_STATEMENT:
-                raise
-            return self.query(f"EXECUTE {name}")
+            return self.query(self.prepared(sql))
+        except Deallocated:
+            return self.query(self.prepared(sql))
+
+    def prepared(self, sql: str) -> str:
+        """Returns a statement that runs this one, or raises Deallocated when it is sent.
+
+        Behind a pooler a prepared statement would stay on a server's connection that goes to other clients.
+        """
+        if not self.driver.may_prepare or self.is_pooled:
+            return sql
+        if not (name := self._prepared.get(sql)):
+            name = "strom_" + hashlib.blake2s(sql.encode(), digest_size=16).hexdigest()
+            try:
+                self.query("SELECT", before=f"PREPARE {name} AS {sql}")
+            except Refused as refused:
+                if refused.sqlstate != _DUPLICATE_STATEMENT:
+                    raise
+            self._prepared.put(sql, name)
+        return f"EXECUTE {name}"
 
     @contextmanager
     def sandbox(self, settings: str = "", keeps_success: bool = False) -> Iterator[Driver]:
         """Undoes all that happens inside: settings, cursors, locks and errors. Or only what ends in an exception."""
-        driver = self.driver
-        is_alone = self._status() is Status.IDLE and driver.autocommit
-        begin, undo = ("BEGIN", "ROLLBACK") if is_alone else (_SAVE, _UNDO)
-        try:
-            driver.execute(f"{begin};{settings}")
-            yield driver
+        with self.steps() as steps:
+            self.driver.execute(steps.opening(settings))
+            yield self.driver
             if keeps_success:
-                driver.execute("COMMIT" if is_alone else _RELEASE)
-                undo = ""
+                self.driver.execute("COMMIT" if steps.is_alone else _RELEASE)
+                steps.is_open = False
+
+    @contextmanager
+    def steps(self) -> Iterator["Steps"]:
+        """A sandbox that takes no round trips of its own."""
+        driver = self.driver
+        steps = Steps(driver, self._status() is Status.IDLE and driver.autocommit)
+        try:
+            yield steps
         except driver.error as error:
             if self._is_cancellation(error):
-                undo = undo if is_alone else ""
+                steps.is_open &= steps.is_alone
                 raise TransactionLost(error) from None
-            raise Refused(driver.sqlstate(error)) from error
+            raise self._refused(error) from error
         finally:
-            if undo:
+            if steps.is_open:
                 with suppress(driver.error):
-                    driver.execute(undo)
+                    driver.execute(steps.undo)
+
+    def _refused(self, error: Exception) -> Refused:
+        if (sqlstate := self.driver.sqlstate(error)) != _NO_SUCH_STATEMENT:
+            return Refused(sqlstate)
+        self._prepared = LruCache(MOST_PREPARED, self._deallocate)
+        return Deallocated(sqlstate)
 
     def _deallocate(self, name: str) -> None:
         with suppress(Refused):

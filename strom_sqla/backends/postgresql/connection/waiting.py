@@ -11,7 +11,8 @@ _UNWATCHED_SECONDS = 0.02
 _LEAST_SLEEP_IN_THE_SERVER = 0.005
 _TIMEOUT = "SELECT setting FROM pg_catalog.pg_settings WHERE name OPERATOR(pg_catalog.=) 'statement_timeout'"
 _IDLE = "'idle_in_transaction_session_timeout'"
-_SUSPEND = f"SELECT pg_catalog.current_setting({_IDLE}), pg_catalog.set_config({_IDLE}, '0', true)"
+IDLE_TIMEOUT = f"pg_catalog.current_setting({_IDLE})"
+_SUSPEND = f"SELECT {IDLE_TIMEOUT}, pg_catalog.set_config({_IDLE}, '0', true)"
 
 
 class Waiting:
@@ -22,6 +23,11 @@ class Waiting:
         self._began = time.monotonic()
         self._timeout: float | None = None
         self._idle_timeout: str | None = None
+
+    def learn(self, idle_timeout: str) -> None:
+        """Takes what `IDLE_TIMEOUT` has just given. Most sessions have none to suspend."""
+        if self._idle_timeout is None and idle_timeout == "0":
+            self._idle_timeout = idle_timeout
 
     def expect_delay(self) -> None:
         """Keeps the server from ending the caller's transaction as idle while we plan, load or build."""

@@ -36,10 +36,10 @@ class Comparison(TableScan, ABC):
 
     def _with_rows_at(self, found: str, note: str, condition: str, rows: str = "added.rows") -> Branch:
         """Reads the visible rows at the ctids `places` of the subquery `found`. `condition` tells members apart."""
-        named = "".join(f", {text} AS f{number}" for number, text in enumerate(self._aggregates))
-        fields = [note, "added.places", *(f"added.f{number}" for number in range(len(self._aggregates)))]
+        named = "".join(f", {text} AS f{number}" for number, text in enumerate(self._reading.aggregates))
+        fields = [note, "added.places", *(f"added.f{number}" for number in range(len(self._reading.aggregates)))]
         added = (
-            f"SELECT count(*) AS rows, {self._numbering.aggregate} AS places{named} FROM {self._rows} "
+            f"SELECT count(*) AS rows, {self._numbering.aggregate} AS places{named} FROM {self._reading.rows} "
             f"WHERE ctid = ANY (found.places) AND {condition if self._numbering.has_members else 'true'}"
         )
         return Branch(rows, fields, f"FROM ({found}) AS found, LATERAL ({added}) AS added")
@@ -71,7 +71,7 @@ class RecentRows(Comparison):
         self._edges = numbering.edges(self._starts.tolist())
         counts = np.diff(self._sync_cursor.places.rank(self._edges), axis=0).sum(axis=1).tolist()
         tids = [f'"({page},0)"' for page in (*self._starts.tolist(), 2**32 - 1)]
-        span = f"FROM {self._stored} WHERE ctid >= span.start AND ctid < span.stop"
+        span = f"FROM {self._reading.stored} WHERE ctid >= span.start AND ctid < span.stop"
         recent = f"SELECT count(*) AS rows, array_agg(ctid) FILTER (WHERE {is_recent}) AS places {span}"
         start = numbering.sent(f"{relation.oid}::oid", "span.start")
         survivors = (
@@ -123,7 +123,7 @@ class LoggedRows(Comparison):
         tables = f"ANY ({oid_array(relation.leaves)})" if numbering.has_members else f"{relation.oid}::oid"
         # An entry for a page also names the rows on it that are as they were.
         is_as_it_was = (
-            f"old_place IS NULL AND EXISTS (SELECT FROM {self._stored} WHERE ctid = logged.new_place "
+            f"old_place IS NULL AND EXISTS (SELECT FROM {self._reading.stored} WHERE ctid = logged.new_place "
             f"AND tableoid = logged.relation AND age(xmin) > (SELECT age(xid({numbers}[2]::text::xid8))) OFFSET 0)"
         )
         entries = (

@@ -34,6 +34,8 @@ _FIXED = {
 }
 _BEYOND_18_DIGITS = 2**63 - 1
 _ZERO = "decode('00', 'hex')"
+_BYTES = pa.large_binary()
+_FEW_BYTES = 1000  # Python splits fewer in the time that NumPy and Arrow take to begin.
 NULL_FLAGS = 8  # columns that share a byte
 
 
@@ -51,6 +53,7 @@ class Packing:
         self._type = sql_type
         self._dtype: np.dtype[Any] | None = None
         kind, width = sql_type.kind, sql_type.bits // 8
+        self._separator = b"," if kind is Kind.NUMERIC else b"\0"
         self._is_short_numeric = kind is Kind.NUMERIC and sql_type.precision is not None and sql_type.precision <= 18
         if kind in _FIXED:
             self.aggregates = [self._fixed(column, *_FIXED[kind])]
@@ -85,8 +88,11 @@ class Packing:
             return array_of(spread(numbers, valid), valid) if len(numbers) == present else None
         if self._type.kind is Kind.BYTES:
             lengths = np.frombuffer(b"" if fields[1] is None else fields[1], ">i4").astype(np.int64)
+        elif valid is None and fields[0] is not None and len(content) < _FEW_BYTES:
+            texts = bytes(content).split(self._separator)
+            return pa.array(texts, _BYTES) if len(texts) == rows else None
         else:
-            content, lengths = _split(content, b"," if self._type.kind is Kind.NUMERIC else b"\0")
+            content, lengths = _split(content, self._separator)
             lengths = lengths[: 0 if fields[0] is None else None]
         return _strings(content, lengths, valid) if len(lengths) == present else None
 
@@ -101,7 +107,7 @@ class Packing:
         if order is not None:
             values = values.take(order)
         if sql_type.kind is Kind.ENUM:
-            codes = pc.index_in(values, value_set=pa.array(sql_type.labels, pa.large_binary()))
+            codes = pc.index_in(values, value_set=pa.array(sql_type.labels, _BYTES))
             return SourceColumn(codes) if codes.null_count == values.null_count else Unfit("an unknown label")
         if sql_type.kind is Kind.NUMERIC and not self._is_short_numeric:
             return parse_numerics(values.cast(pa.large_string()), sql_type.scale)
@@ -116,6 +122,8 @@ class Packing:
         if not len(content):
             return np.empty(0, np.int64)
         texts = bytes(content).translate(None, b".").replace(b"NaN", b"%d" % _BEYOND_18_DIGITS)
+        if len(texts) < _FEW_BYTES:
+            return np.array([*map(int, texts.split(b","))], np.int64)
         return raw_values(_strings(*_split(texts, b","), None).cast(pa.int64()), np.int64)
 
     def _numbers(self, sent: NDArray[Any]) -> NDArray[Any]:
@@ -150,4 +158,4 @@ def _strings(content: Any, lengths: NDArray[np.int64], valid: NDArray[np.bool_] 
     offsets = np.concatenate([[0], np.cumsum(spread(lengths, valid))])
     bitmap = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
     buffers = [bitmap, pa.py_buffer(offsets), pa.py_buffer(content)]
-    return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
+    return pa.Array.from_buffers(_BYTES, len(offsets) - 1, buffers)

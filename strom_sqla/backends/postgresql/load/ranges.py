@@ -13,7 +13,7 @@ from strom_sqla.backends.postgresql.background import Connections
 from strom_sqla.backends.postgresql.connection.channel import Channel
 from strom_sqla.backends.postgresql.dialect.quoting import literal
 from strom_sqla.backends.postgresql.freshness import SERVER_START, SNAPSHOT, SessionState
-from strom_sqla.backends.postgresql.load.fetch import run_as_one
+from strom_sqla.backends.postgresql.load.statements import run_as_one
 from strom_sqla.backends.postgresql.load.sync_cursors import SyncCursor
 from strom_sqla.backends.postgresql.load.table_scans import RowsBetween, Source, Spans
 from strom_sqla.backends.session import TransactionLost

@@ -4,50 +4,14 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from strom_sqla.backends.postgresql import stamps
 from strom_sqla.backends.postgresql.catalog import Relation
 from strom_sqla.backends.postgresql.dialect.quoting import literal, oid_array
 from strom_sqla.backends.postgresql.load.key_index import KeyIndex
 from strom_sqla.backends.postgresql.load.tid_sets import TidSet
 from strom_sqla.backends.postgresql.tracking import change_log
 from strom_sqla.backends.postgresql.tracking.methods import METHODS
-
-_MOST_TRANSACTIONS = 2**30  # between two snapshots; the 32 bits in a row can be compared up to twice that
-# All that can change a row's values without a new version of the row.
-_DEFINITION = """
-    CASE WHEN {guard} THEN encode(sha256(textsend(concat_ws(' ',
-        {name}::regclass::oid,
-        (SELECT string_agg(pg_relation_filenode(member)::text, ',' ORDER BY member) FROM unnest({members}) AS member),
-        (SELECT string_agg(concat_ws(':', attrelid, attnum, xmin), ',' ORDER BY attrelid, attnum)
-         FROM pg_attribute WHERE attrelid = ANY ({members})),
-        (SELECT string_agg(concat_ws(':', inhrelid, xmin), ',' ORDER BY inhrelid, inhparent)
-         FROM pg_inherits WHERE inhparent = ANY ({members}))))), 'hex') END
-"""
-
-
-class Transactions(NamedTuple):
-    """Those that a snapshot sees: all below `oldest`, and all below `next` that are not `running`."""
-
-    oldest: int
-    next: int
-    running: frozenset[int]
-    unlisted: str  # if `running` is not known, as on a standby: what tells this snapshot from all others
-
-    @classmethod
-    def of(cls, snapshot: str) -> "Transactions":
-        numbers, _, unlisted = snapshot.partition(" ")
-        oldest, following, running = numbers.split(":")
-        return cls(int(oldest), int(following), frozenset(map(int, filter(None, running.split(",")))), unlisted)
-
-    def surely_include(self, xid: int) -> bool:
-        return xid < self.oldest or (not self.unlisted and xid < self.next and xid not in self.running)
-
-    def follow(self, earlier: "Transactions", is_later: bool = False) -> bool:
-        """Whether these include all the earlier ones, and are near enough for their numbers to be compared."""
-        if self.unlisted:
-            includes = is_later or self.oldest >= earlier.next or self == earlier
-        else:
-            includes = {number for number in self.running if number < earlier.next} <= earlier.running
-        return includes and earlier.next <= self.next < earlier.oldest + _MOST_TRANSACTIONS
+from strom_sqla.backends.postgresql.transactions import Transactions
 
 
 class Moment(NamedTuple):
@@ -84,8 +48,7 @@ def facts_of(relation: Relation, guard: str | None) -> str:
     """The definition is NULL unless the guard holds, or without one, where row security filters the rows."""
     members = oid_array(member.oid for member in relation.members)
     name = literal(relation.sql.removeprefix("ONLY "))
-    definition = _DEFINITION.format(
-        name=name, members=members, guard=guard or f"NOT row_security_active({name}::regclass)"
-    )
+    guard = guard or f"NOT row_security_active({name}::regclass)"
+    definition = f"CASE WHEN {guard} THEN {stamps.definition(f'{name}::regclass::oid', members)} END"
     seal = METHODS[relation.method].seal_of(f"{relation.oid}::oid", oid_array(relation.leaves))
     return f"{definition}, {seal if relation.seal else 'NULL'}"

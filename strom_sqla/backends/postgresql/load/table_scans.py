@@ -20,17 +20,21 @@ from strom_sqla.backends.postgresql.freshness import SessionState
 from strom_sqla.backends.postgresql.load.key_index import Hashes, KeyIndex, hashes_of, read_hashes
 from strom_sqla.backends.postgresql.load.packing import NULL_FLAGS, Packing, null_flags
 from strom_sqla.backends.postgresql.load.rechecks import identity_bytes
-from strom_sqla.backends.postgresql.load.sync_cursors import Moment, SyncCursor, Transactions, facts_of
+from strom_sqla.backends.postgresql.load.sync_cursors import Moment, SyncCursor, facts_of
 from strom_sqla.backends.postgresql.load.tid_sets import Numbering, Numbers, TidSet
 from strom_sqla.backends.postgresql.row_security import Policies
 from strom_sqla.backends.postgresql.tracking.stream import Stream
+from strom_sqla.backends.postgresql.transactions import Transactions
 from strom_sqla.backends.snapshot import LoadMemory
+from strom_sqla.lru import LruCache
 from strom_sqla.plan.catalog import ROW_ID, ColumnKey, Table, with_formulas
 from strom_sqla.reasons import Cause
 
 PIECE_PAGES = 2048
 POLICIES_CHANGED = Cause.CHANGED_MEANWHILE("The policies of a table changed while it was being read.")
 Spans = Sequence[tuple[int, int]]
+
+_readings: LruCache["Reading"] = LruCache(256)
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,33 +112,38 @@ class Piece(NamedTuple):
     chunks: dict[ColumnKey, pa.Array | None]  # by position
 
 
-class TableScan:
-    def __init__(
-        self, channel: Channel, table: Table, source: Source, positions: Sequence[ColumnKey], has_keys: bool = False
-    ) -> None:
-        relation = source.relation
-        self._has_keys = has_keys and bool(relation.key)
-        self._channel = channel
-        self._table = table
-        self._source = source
-        self._numbering = Numbering([member.oid for member in relation.members])
+class Reading:
+    """The SQL that packs some columns of a table's rows."""
+
+    def __init__(self, table: Table, relation: Relation, positions: Sequence[ColumnKey], has_keys: bool) -> None:
+        self.has_keys = has_keys and bool(relation.key)
+        self.numbering = Numbering([member.oid for member in relation.members])
         # A child that it gains meanwhile is left out, as it would be from a statement that was already planned.
-        only = "" if self._numbering.has_members or relation.sql.startswith("ONLY ") else "ONLY "
-        self._stored = self._rows = f"{only}{relation.sql} AS source"
+        only = "" if self.numbering.has_members or relation.sql.startswith("ONLY ") else "ONLY "
+        self.stored = self.rows = f"{only}{relation.sql} AS source"
         names = {position: f"source.{identifier(table.column(position).name)}" for position in positions}
         if computed := with_formulas(positions):  # OFFSET keeps the server from evaluating one for each use.
             names |= {key: f"computed.c{number}" for number, key in enumerate(computed)}
             selected = ", ".join(f"{key.formula.sql} AS c{number}" for number, key in enumerate(computed))
-            self._rows += f", LATERAL (SELECT {selected} OFFSET 0) AS computed"
-        self._packings = {
+            self.rows += f", LATERAL (SELECT {selected} OFFSET 0) AS computed"
+        self.packings = {
             at: Packing.of_bytes(identity_bytes(relation)) if at == ROW_ID else Packing(name, table.column(at).type)
             for at, name in names.items()
         }
         nullable = [position for position in positions if position != ROW_ID and position not in relation.never_null]
-        self._flagged = [nullable[start : start + NULL_FLAGS] for start in range(0, len(nullable), NULL_FLAGS)]
-        self._aggregates = [hashes_of("source", relation.key)] if self._has_keys else []
-        self._aggregates += [null_flags([names[position] for position in group]) for group in self._flagged]
-        self._aggregates += [text for packing in self._packings.values() for text in packing.aggregates]
+        self.flagged = [nullable[start : start + NULL_FLAGS] for start in range(0, len(nullable), NULL_FLAGS)]
+        self.aggregates = [hashes_of("source", relation.key)] if self.has_keys else []
+        self.aggregates += [null_flags([names[position] for position in group]) for group in self.flagged]
+        self.aggregates += [text for packing in self.packings.values() for text in packing.aggregates]
+
+
+class TableScan:
+    def __init__(
+        self, channel: Channel, table: Table, source: Source, positions: Sequence[ColumnKey], has_keys: bool = False
+    ) -> None:
+        key = table, source.relation, tuple(positions), has_keys
+        self._reading = _readings.get(key) or _readings.put(key, Reading(*key))
+        self._channel, self._table, self._source, self._numbering = channel, table, source, self._reading.numbering
         self._received: dict[int, Piece] = {}
         self._order: NDArray[np.intp] | None = None
         self.branches: list[Branch] = []
@@ -145,18 +154,18 @@ class TableScan:
         note, places, *packed = row
         fields, chunks = iter(packed), {}
         valid: dict[ColumnKey, NDArray[np.bool_]] = {}
-        hashes = read_hashes(next(fields) if self._has_keys else None)
+        hashes = read_hashes(next(fields) if self._reading.has_keys else None)
         if rows > 0:
-            for group in self._flagged:
+            for group in self._reading.flagged:
                 if (flags := np.frombuffer(next(fields), np.uint8)).any():
                     valid |= {position: flags & (1 << bit) == 0 for bit, position in enumerate(group)}
-            for position, packing in self._packings.items():
+            for position, packing in self._reading.packings.items():
                 chunks[position] = packing.unpack(rows, [next(fields) for _ in packing.aggregates], valid.get(position))
         self._received[branch] = Piece(rows, note, self._numbering.read(places), hashes, chunks)
 
     def columns(self) -> Iterator[tuple[ColumnKey, SourceColumn | Unfit]]:
         """Comes after `_arrange`. Takes each column from the pieces, which frees it."""
-        for position, packing in self._packings.items():
+        for position, packing in self._reading.packings.items():
             collation = self._table.column(position).type.collation
             chunks = [piece.chunks.pop(position) for piece in self._pieces if piece.rows]
             order = partial(collate, self._channel, collation) if collation else None
@@ -196,9 +205,14 @@ class WholeColumns(TableScan):
         super().__init__(channel, table, source, positions, has_keys=self._makes_cursor)
         self._memory = memory
         self._has_places = self._makes_cursor or (source.is_numbered and self._numbering.has_members)
-        fields = ["NULL::bytea", self._numbering.aggregate if self._has_places else "NULL::bytea", *self._aggregates]
+        fields = [
+            "NULL::bytea",
+            self._numbering.aggregate if self._has_places else "NULL::bytea",
+            *self._reading.aggregates,
+        ]
         self.branches = [
-            Branch("count(*)", fields, f"FROM {self._rows} WHERE {condition}") for condition in source.conditions(pages)
+            Branch("count(*)", fields, f"FROM {self._reading.rows} WHERE {condition}")
+            for condition in source.conditions(pages)
         ]
 
     def receive(self, branch: int, rows: int, row: Sequence[Any]) -> None:
@@ -213,7 +227,7 @@ class WholeColumns(TableScan):
         places = self._arrange()
         if not self._makes_cursor or moment.definition is None:
             return len(places), None
-        keys = KeyIndex.of(self._hashes(), places) if self._has_keys else None
+        keys = KeyIndex.of(self._hashes(), places) if self._reading.has_keys else None
         return len(places), SyncCursor(self._source.lineage, moment, TidSet(places), keys)
 
 
@@ -224,11 +238,11 @@ class RowsBetween(TableScan):
         self, channel: Channel, table: Table, source: Source, positions: Sequence[ColumnKey], spans: Spans
     ) -> None:
         super().__init__(channel, table, source, positions)
-        fields = ["NULL::bytea", "NULL::bytea", *self._aggregates]
+        fields = ["NULL::bytea", "NULL::bytea", *self._reading.aggregates]
         for span in spans:
             start, end = (f"'({place >> 16 & 0xFFFFFFFF},{place & 0xFFFF})'::tid" for place in span)
             condition = f"ctid >= {start} AND ctid < {end} AND tableoid = {source.relation.members[span[0] >> 48].oid}"
-            self.branches.append(Branch("count(*)", fields, f"FROM {self._rows} WHERE {condition}"))
+            self.branches.append(Branch("count(*)", fields, f"FROM {self._reading.rows} WHERE {condition}"))
 
 
 def collate(channel: Channel, collation: str, values: Sequence[bytes]) -> list[bytes]:

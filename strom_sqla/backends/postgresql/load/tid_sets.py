@@ -95,14 +95,14 @@ class TidSet:
             return Edits.of(), self
         ranks = self.rank(touched)
         dropped, before = ranks[self.rank(touched + 1) > ranks], self.rank(added)
-        at = _merged(dropped, before)
+        at = merged(dropped, before)
         counts = (np.bincount(np.searchsorted(at, positions), minlength=len(at)) for positions in (dropped, before))
-        gone = _merged(self._gone, touched[are_among(touched, self._settled)])
-        after = TidSet(self._settled, gone, _merged(self._new[~are_among(self._new, touched)], added))
+        gone = merged(self._gone, touched[are_among(touched, self._settled)])
+        after = TidSet(self._settled, gone, merged(self._new[~are_among(self._new, touched)], added))
         return Edits(at, *counts), after if len(gone) + len(after._new) <= MOST_PENDING else TidSet(after.listed())
 
 
-def _merged(first: Numbers, second: Numbers) -> Numbers:
+def merged(first: Numbers, second: Numbers) -> Numbers:
     """As `np.union1d`, but the stable sort takes advantage of their order."""
     both = np.sort(np.concatenate([first, second]), kind="stable")
     distinct: Numbers = both[np.diff(both, prepend=-1) > 0]

@@ -17,6 +17,7 @@ from strom_sqla.backends.postgresql.tracking import backlog, publication
 from strom_sqla.backends.postgresql.tracking.backlog import Backlog
 from strom_sqla.backends.postgresql.tracking.pgoutput import Decoder
 from strom_sqla.backends.postgresql.tracking.requirements import Requirement
+from strom_sqla.backends.postgresql.transactions import Transactions
 from strom_sqla.errors import Declined
 from strom_sqla.reasons import Cause, Reason
 
@@ -24,6 +25,7 @@ RETRY_SECONDS = 5.0
 REVIEW_SECONDS = 1.0
 _STOP_SECONDS = 2.0
 _UNHURRIED_SECONDS = 0.001
+_BLOCKING_SECONDS = 0.002  # after which a wait lets an event loop run, and can be cancelled
 NO_DRIVER = Cause.NO_STREAM("Following the write-ahead log needs psycopg2: install strom-sqla[wal].")
 _LOST = Cause.NO_STREAM("The connection that follows the write-ahead log was lost, or refused.")
 _CONNECTING = {"application_name": "strom_sqla_wal", "connect_timeout": "10", "client_encoding": "UTF8"}
@@ -83,6 +85,7 @@ class Stream:
         self._backlog: Backlog | None = None
         self._seals: frozenset[str] = frozenset()
         self._position = self._awaited = self._next_xid = 0
+        self._progress = threading.Condition()
         self._is_stopped = False
         self._cancel: Callable[[], object] = tuple
         self._bell, self._ringer = socket.socketpair()
@@ -94,16 +97,27 @@ class Stream:
         """Returns None unless it is live, and began after the table was published under this seal."""
         return self._backlog if seal in self._seals else None
 
-    def wait_for(self, position: int, seconds: float, pause: Callable[[float], None]) -> bool:
-        """Returns whether the backlog came to hold all that was committed before this place in the log."""
-        began = monotonic()
-        while self._position < position:
+    def wait_for(self, seen: Transactions, position: int, seconds: float, pause: Callable[[float], None]) -> bool:
+        """Returns whether the backlog came to hold all that a snapshot sees. That lies before `position`."""
+        began, kept = monotonic(), self._backlog
+        if kept is None:
+            return False
+
+        def has_come() -> bool:
+            return self._position >= position or kept.accounts_for(seen)
+
+        while not has_come():
             if (waited := monotonic() - began) > seconds or self._backlog is None:
                 return False
             if waited > _UNHURRIED_SECONDS and self._awaited < position:
                 self._awaited = position
                 self._ring()
-            pause(max(waited / 8, 0.0001))
+            if waited < _BLOCKING_SECONDS:
+                with self._progress:
+                    self._progress.wait_for(has_come, _UNHURRIED_SECONDS)
+            else:
+                pause(waited / 8)
+        kept.note_complete(seen)
         return True
 
     def stop(self) -> None:
@@ -193,8 +207,11 @@ class Stream:
                 review_at = monotonic() + REVIEW_SECONDS
             if message:
                 continue
+            with self._progress:
+                self._progress.notify_all()
             if max(self._position, flushed) < self._awaited:  # The server sends only what it has flushed.
                 ask(_FLUSH.format(position=(flushed := self._awaited)))
+                sender.send_feedback(reply=True)  # A sender that was falling asleep has missed the last flush.
             if self._bell.fileno() in dict(ready.poll(REVIEW_SECONDS * 1000)):
                 self._bell.recv(4096)
 
