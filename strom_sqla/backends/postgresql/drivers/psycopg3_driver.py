@@ -5,8 +5,9 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import psycopg
-from psycopg.adapt import AdaptersMap, PyFormat
-from psycopg.pq import Format
+from psycopg import generators
+from psycopg.adapt import AdaptersMap, PyFormat, Transformer
+from psycopg.pq import ExecStatus, Format, TransactionStatus
 from psycopg.rows import tuple_row
 from psycopg.types.datetime import TimestamptzLoader
 
@@ -70,11 +71,20 @@ class Psycopg3Driver:
         self._connection.close()
 
     def query(self, sql: str, before: str = "", after: str = "") -> list[Any]:
-        with psycopg.Cursor(self._connection, row_factory=tuple_row) as cursor:
-            cursor.execute(f"{before};{sql};{after}".encode(), prepare=False)
-            while cursor.rownumber is None and cursor.nextset():
-                pass
-            return cursor.fetchall()
+        """A cursor would take as long as the server does, and a round trip of its own to begin the transaction."""
+        connection, command = self._connection, f"{before};{sql};{after}".encode()
+        with connection.lock:
+            if not connection.autocommit and connection.pgconn.transaction_status == TransactionStatus.IDLE:
+                command = connection._get_tx_start_command() + b";" + command
+            connection.pgconn.send_query(command)
+            results = connection.wait(generators.execute(connection.pgconn))
+        for result in results:
+            if result.status == ExecStatus.FATAL_ERROR:
+                raise psycopg.errors.error_from_result(result, connection.info.encoding)
+        result = next(each for each in results if each.status == ExecStatus.TUPLES_OK)
+        transformer = Transformer(connection)
+        transformer.set_pgresult(result)
+        return transformer.load_rows(0, result.ntuples, tuple)
 
     def query_bytes(self, sql: str) -> list[Any]:
         with psycopg.Cursor(self._connection, row_factory=tuple_row) as cursor:
