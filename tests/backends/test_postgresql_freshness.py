@@ -247,12 +247,14 @@ def test_a_revoked_privilege_takes_effect_and_aborts_nothing(admin, client, gran
         "ALTER TABLE t RENAME b TO c",
     ],
 )
-def test_a_check_outlasts_commits_but_for_those_that_bear_on_it(admin, client, change):
+def test_a_check_outlasts_commits_but_for_those_that_bear_on_it(admin, client, change, request):
     def holds():
         with ExitStack() as stack, session.statement() as context, suppress(Refused):
             stack.callback(client.connection.rollback)
             return bool(context.check(assumptions, "SELECT abs(a) + 1 FROM t", None))
 
+    undo = "GRANT EXECUTE ON FUNCTION abs(int) TO PUBLIC; DROP CAST IF EXISTS (int AS date)"
+    request.addfinalizer(lambda: admin.run(undo))
     admin.run("CREATE TYPE mood AS ENUM ('sad'); CREATE DOMAIN kept AS mood; CREATE COLLATION own FROM \"C\"")
     admin.run("ALTER TABLE t ADD m kept, ADD s text COLLATE own; REVOKE EXECUTE ON FUNCTION abs(int) FROM PUBLIC")
     role, session = become_reader(admin, client, "SELECT"), client.session
