@@ -105,12 +105,17 @@ class Refresh:
 
     def apply_changes(self, may_scan: bool, patience: float) -> bool:
         """Loads no table. Returns whether all tables are now of one snapshot."""
-        follow = self._snapshot.way_to_follow
-        if all(follow(table, entry.sync_cursor) is Way.LOG for table, entry in self.entries.items()):
+        if self._are_logged():
             self._current.clear()  # The others may come from a later snapshot, and asking about these costs little.
         with suppress(ComputationFailed):
             self._fetch(MOST_QUICK_CHANGES, may_scan, patience, may_load=False)
         return not self._lacking()
+
+    def _are_logged(self) -> bool:
+        """Returns whether logs tell the changes of all tables, so that one more fetch of those costs little."""
+        snapshot = self._snapshot
+        ways = (snapshot.way_to_follow(table, entry.sync_cursor) for table, entry in self.entries.items())
+        return all(map(snapshot.has_log, self._columns)) and all(way is Way.LOG for way in ways)
 
     def _plans(self) -> dict[Table, RefreshPlan]:
         return {t: plan_refresh(self.entries.get(t), t in self._current, keys) for t, keys in self._columns.items()}
@@ -121,6 +126,9 @@ class Refresh:
         plans = {table: plan for table, plan in self._plans().items() if not plan.is_done}
         if not plans or (not may_load and any(plan.action is Action.RELOAD for plan in plans.values())):
             return True
+        loaded = {table: plan for table, plan in plans.items() if plan.missing or plan.action is Action.RELOAD}
+        if loaded and may_load and self._are_logged():  # Beside a load, the others might have to be scanned.
+            plans = loaded
         held, wanted, room = {}, {}, self._most_columns
         for table, (action, missing) in plans.items():
             if action is Action.RELOAD:

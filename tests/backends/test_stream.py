@@ -204,6 +204,18 @@ def test_a_table_that_leaves_the_publication_after_the_check_is_scanned(publishe
         assert connection.exec_driver_sql(TOTALS).all() == assert_same(connection, TOTALS) and scans
 
 
+def test_loading_one_table_scans_no_other(published, scans):
+    published.run("CREATE TABLE u (id int PRIMARY KEY); INSERT INTO u VALUES (7)")
+    first = stream_of(published.engine)
+    strom_sqla.track(published.plain, "u", method="wal")
+    first._thread.join(60)
+    follow(published)
+    published.run(WRITE)
+    scans.clear()
+    assert_same(published, "SELECT sum(amount) FROM t JOIN u USING (id)")
+    assert not scans
+
+
 def test_each_snapshot_gets_just_its_own_transactions(published, scans):
     with (
         published.plain.connect() as slow,
