@@ -76,7 +76,7 @@ class TableCache:
     def __init__(self) -> None:
         self._entries: dict[_Key, Entry] = {}
         self._superseded = Superseded()
-        self._following: set[Hashable] = set()  # the databases whose turn is with `follow`
+        self._following: set[Hashable] = set()  # the databases whose turn is with one who applies changes
         self._turns: WeakValueDictionary[Hashable, threading.Semaphore] = WeakValueDictionary()  # by database
         self._rows: Counter[Hashable] = Counter()  # by database
         self._lock = threading.Lock()  # for changes to those; a single lookup needs none
@@ -154,18 +154,14 @@ class TableCache:
     def _catch_up(
         self, snapshot: Snapshot, storage: Storage, columns: Columns, budget: Budget | None, may_scan: bool
     ) -> dict[Table, Entry]:
-        self._following.add(snapshot.database)
-        try:
-            with self._shared(snapshot, storage, columns, waits=False):
-                started, refresh = perf_counter(), self._refresh(snapshot, storage, columns)
-                before = dict(refresh.entries)
-                if (scanned := _to_scan(snapshot, before, columns)) is None or (scanned and not may_scan):
-                    return {}
-                is_done = refresh.apply_changes(
-                    bool(scanned), min(budget.seconds / 4, MOST_PATIENCE) if budget else MOST_PATIENCE
-                )
-        finally:
-            self._following.discard(snapshot.database)
+        with self._briefly(snapshot.database), self._shared(snapshot, storage, columns, waits=False):
+            started, refresh = perf_counter(), self._refresh(snapshot, storage, columns)
+            before = dict(refresh.entries)
+            if (scanned := _to_scan(snapshot, before, columns)) is None or (scanned and not may_scan):
+                return {}
+            is_done = refresh.apply_changes(
+                bool(scanned), min(budget.seconds / 4, MOST_PATIENCE) if budget else MOST_PATIENCE
+            )
         for table in before.keys() - refresh.entries.keys():
             before[table].is_outrun = True
             if budget and may_scan:
@@ -250,7 +246,7 @@ class TableCache:
             self._take_stock()
 
     def _exchange(self, key: _Key, successor: compaction.Successor) -> None:
-        with self._turn(key.database, PATIENCE_SECONDS):
+        with self._turn(key.database, PATIENCE_SECONDS), self._briefly(key.database):
             if (entry := self._entries.get(key)) and (version := successor(entry.version)):
                 with self._lock:
                     if self._entries.get(key) is entry:
@@ -276,6 +272,15 @@ class TableCache:
         finally:
             if has_turn:
                 turn.release()
+
+    @contextmanager
+    def _briefly(self, database: Hashable) -> Iterator[None]:
+        """Within a turn: tells statements that it is worth waiting for, as a load's is not."""
+        self._following.add(database)
+        try:
+            yield
+        finally:
+            self._following.discard(database)
 
     @contextmanager
     def _shared(self, snapshot: Snapshot, storage: Storage, tables: Collection[Table], waits: bool) -> Iterator[None]:
