@@ -81,14 +81,14 @@ class Queue:
                 commands.append(Command(self._zero, (tiles * size,), (size,), buffers, 0, _lengths(*lengths)))
         return commands
 
-    def submit(self, commands: Iterable[Command], buffers: Iterable[Buffer | None], words: bytes = b"") -> None:
+    def submit(self, commands: Iterable[Command], buffers: Sequence[Buffer | None], words: bytes = b"") -> None:
         """None is a null pointer."""
-        handles = [buffer and buffer.handle for buffer in (*buffers, None)]
+        buffers = (*buffers, None)
         with _arguments:
             for kernel, items, group, slots, value_position, value, passed in commands:
                 handle, last = kernel.handle, kernel.last_launch
                 for position, slot in slots:
-                    handle.set_arg(position, handles[slot])
+                    handle.set_arg(position, (buffer := buffers[slot]) and buffer.handle)
                 handle._set_arg_buf(value_position, value + words[passed])  # set_arg would try all other types first
                 event = cl.enqueue_nd_range_kernel(self.handle, handle, items, group, None, last)
                 if last is not None:

@@ -1,5 +1,6 @@
 """A program's launches with their buffers numbered and their arguments settled, so that a run only fills a list."""
 
+import threading
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -34,12 +35,14 @@ class Launches:
         self.columns = [name for name in own if isinstance(name, ColumnBuffer)]
         ordered: list[BufferName] = [*self.working, *self.columns]
         self.slots = {name: slot for slot, name in enumerate(ordered, PARAMETERS + 1)}
+        self._resizing = threading.Lock()
         self.results = [self.slots[name] for name in results]
         self.sizing = self.sized({capacity: capacity.initial for capacity in program.capacities})  # of the next run
 
-    def resize(self, capacity: Capacity, size: int) -> None:
-        if self.sizing.sizes[capacity] != size:
-            self.sizing = self.sized({**self.sizing.sizes, capacity: size})
+    def resize(self, sizes: Mapping[Capacity, int]) -> None:
+        """Changes some of them, for later runs."""
+        with self._resizing:
+            self.sizing = self.sized({**self.sizing.sizes, **sizes})
 
     def sized(self, sizes: Mapping[Capacity, int]) -> Sizing:
         def items_of(size: Size) -> int:

@@ -189,8 +189,11 @@ class PreparedPlan:
         return self._builds
 
     def _learn(self, launches: Launches, status: Sequence[int]) -> None:
+        sizes = {}
         for capacity, peak in self._peaks.items():
             if (used := status[capacity.counter]) > peak:
                 self._peaks[capacity] = used
                 wanted = max(power_of_two(used * _HEADROOM[capacity.unit]), min(capacity.initial, _LEAST_SIZE))
-                launches.resize(capacity, min(wanted, capacity.limit))
+                sizes[capacity] = min(wanted, capacity.limit)
+        if sizes:
+            launches.resize(sizes)

@@ -133,7 +133,7 @@ class Devices:
     def is_retired(self) -> bool:
         return any(map(attrgetter("is_retired"), self.devices)) or not all(map(attrgetter("reason"), self.resting))
 
-    @property
+    @cached_property
     def caveats(self) -> Sequence[Reason]:
         return [Cause.DEVICE_FAULT("One of the devices kept failing, and rests.")] if self.resting else ()
 

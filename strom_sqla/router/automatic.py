@@ -49,6 +49,17 @@ class Passed(NamedTuple):
     estimate: float | None = None
 
 
+class _KnownGate(Gate):
+    """For a statement whose times are known. What it may spend on plans and scans follows from the database's."""
+
+    def __init__(self, workload: Workload, seen: History, expected: float) -> None:
+        self.budget, self._workload, self._seen, self._expected = None, workload, seen, expected
+
+    def admit(self, request: Request) -> Request:
+        self.budget = ScanBudget(self._workload, self._seen.lead(self._expected))
+        return request._replace(patience=Patience.PLAN if self._expected > _WORTH_PLANNING else Patience.NONE)
+
+
 class Automatic:
     def __init__(self) -> None:
         self.workload = Workload()
@@ -62,15 +73,13 @@ class Automatic:
         if expected is None:
             return self._route_unseen(executor, request, try_device, Passed(seen, reasons, literals))
         if step is Step.DEVICE:
-            started, patience = perf_counter(), Patience.PLAN if expected > _WORTH_PLANNING else Patience.NONE
-            budget = ScanBudget(self.workload, seen.lead(expected))
-            outcome = try_device(request._replace(patience=patience), Gate(budget))
+            started, gate = perf_counter(), _KnownGate(self.workload, seen, expected)
+            outcome = try_device(request, gate)
             if isinstance(outcome, Rows):
                 seconds = perf_counter() - started + outcome.added_seconds
                 rows = sum([each.rows_out for each in report.operators if each.beneath])  # Scans give all their rows.
-                seen.ran_on_device(
-                    seconds - (report.timings["load"] if budget.is_used else 0), expected - seconds, rows
-                )
+                scanning = report.timings["load"] if gate.budget and gate.budget.is_used else 0
+                seen.ran_on_device(seconds - scanning, expected - seconds, rows)
                 return self._routed(outcome, expected - seconds)
             reasons = outcome.reasons
             if isinstance(outcome, Unprepared):

@@ -35,6 +35,10 @@ class Gate:
     def __init__(self, budget: ScanBudget | None = None) -> None:
         self.budget = budget
 
+    def admit(self, request: Request) -> Request:
+        """Gives it the patience that it deserves. A statement that runs ahead of its check passes no gate."""
+        return request
+
     def before_planning(self, context: StatementContext, request: Request) -> None:
         pass
 
@@ -55,12 +59,14 @@ class Executor:
     def execute(self, request: Request, report: Report, gate: Gate | None = None) -> Rows:
         statement, shape = self.admit(request)
         with request.adapter.session().statement(request.cursor) as context:
-            context.require_standard_parameters(request.parameters)
+            if request.parameters:
+                context.require_standard_parameters(request.parameters)
             if presumed := self._presume(context, request, statement, shape, report):
                 try:
                     return self.rows(presumed, report)
                 except Mispresumed:
                     del presumed  # whose columns may have to make room for their next version
+            request = gate.admit(request) if gate else request
             prepare = partial(self._prepare, context, request, statement, shape, report, gate)
             try:
                 rows = self.rows(invocation := prepare(), report)
@@ -121,13 +127,14 @@ class Executor:
             return None
         prepared, snapshot = presumed
         warm = prepared.warm(snapshot, device, request)
-        if warm is None or not warm.executable.runnable.is_brief or not prepared.descriptions.known(request):
+        description = prepared.descriptions.known(request)
+        if warm is None or description is None or not warm.executable.runnable.is_brief:
             return None
         self.databases.add(context.database)
         values = literal_values(context, prepared, statement)
         report.timings["plan"], report.computed = perf_counter() - started, prepared.computed
         known = context, request, statement, prepared, snapshot, device, warm.residence.versions, values
-        return Invocation(*known, warm.executable, is_warm=True, is_presumed=True)
+        return Invocation(*known, warm.executable, description, is_warm=True, is_presumed=True)
 
     def _prepare(
         self,
@@ -161,11 +168,11 @@ class Executor:
             if warm := prepared.warm(snapshot, device, request):
                 report.timings.update(load=perf_counter() - started, generate=0.0)
                 known = context, request, statement, prepared, snapshot, device, warm.residence.versions, values
-                return Invocation(*known, warm.executable, is_warm=True)
+                return Invocation(*known, warm.executable, description, is_warm=True)
             tables, report.age = self._tables(request, prepared, snapshot, device, checked_at, gate)
             tables = with_inputs(snapshot, device, prepared, statement, tables)
             loaded_at = perf_counter()
-            invocation = invoke(context, request, statement, prepared, snapshot, device, tables, values)
+            invocation = invoke(context, request, statement, prepared, snapshot, device, tables, values, description)
             report.timings.update(load=loaded_at - started, generate=perf_counter() - loaded_at)
             return invocation
 
@@ -200,8 +207,7 @@ class Executor:
 
 
 def _delivered(invocation: Invocation, report: Report) -> Rows:
-    started, request = perf_counter(), invocation.request
-    description = invocation.prepared.descriptions.get(invocation.context, request)
+    started, request, description = perf_counter(), invocation.request, invocation.description
     is_restored = invocation.prepared.descriptions.has_opaque_types
     arrow_type = None if request.options.verify or is_restored else request.arrow_type
     arrow_types = list(map(arrow_type, description.cursor_description)) if arrow_type else None

@@ -79,11 +79,7 @@ class Residence(NamedTuple):
     columns: list[StoredColumn]  # that it reads
 
     def serves(self, snapshot: Snapshot) -> bool:
-        """For a snapshot of the same database."""
-        is_held = all(map(attrgetter("is_held"), self.columns))
-        return is_held and snapshot.tokens == self.tokens and is_common(snapshot, self.versions)
-
-
-def is_common(snapshot: Snapshot, tables: Iterable[Table]) -> bool:
-    """Whether tokens alone tell what it sees, and the cache need not know of each use."""
-    return not snapshot.outlasts_statement and not any(map(snapshot.scope, tables))
+        """For one of the same database. The cache must itself see each use by a scope or a lasting snapshot."""
+        if snapshot.tokens != self.tokens or snapshot.outlasts_statement or any(map(snapshot.scope, self.versions)):
+            return False
+        return all(map(attrgetter("is_held"), self.columns))

@@ -18,7 +18,7 @@ from strom_sqla.plan.catalog import Table, in_table_order, with_formulas
 from strom_sqla.reasons import Cause
 from strom_sqla.store import compaction
 from strom_sqla.store.batches import Source
-from strom_sqla.store.entries import Entry, Residence, is_common
+from strom_sqla.store.entries import Entry, Residence
 from strom_sqla.store.memory import placement
 from strom_sqla.store.refresh import MOST_PATIENCE, Refresh
 from strom_sqla.store.storage import Storage
@@ -94,11 +94,12 @@ class TableCache:
     def residence(self, snapshot: Snapshot, storage: Storage, columns: Columns) -> tuple[Residence, list[Entry]] | None:
         """As `resident`. What it gives must be dropped with any of those entries, or it would keep their memory."""
         entries = {table: entry for table in columns if (entry := self._current(snapshot, storage, table))}
-        if not _hold_all(entries, columns) or not is_common(snapshot, columns):
+        if not _hold_all(entries, columns):
             return None
         versions = {table: entry.version for table, entry in entries.items()}
         read = [versions[table].columns[key] for table, keys in columns.items() for key in keys]
-        return Residence(snapshot.tokens, versions, read), list(entries.values())
+        found = Residence(snapshot.tokens, versions, read)
+        return (found, list(entries.values())) if found.serves(snapshot) else None
 
     def missing(self, snapshot: Snapshot, storage: Storage, columns: Columns, follows: bool) -> Columns:
         """Returns those that a load would have to read, or to bring up to date unless the statement `follows` them."""

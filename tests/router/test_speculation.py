@@ -143,4 +143,5 @@ def test_a_turn_that_is_held_up_is_left_behind(monkeypatch):
     monkeypatch.setattr(instance, "_TURN_SECONDS", 0.01)
     shared = instance.Instance()
     with ThreadPoolExecutor(1) as other:
-        assert shared.in_turn(lambda: other.submit(shared.in_turn, str, 1).result(10)) == "1"
+        inner, _, _ = shared.count(lambda: other.submit(shared.count, lambda: "ran", True).result(10), True)
+    assert inner == ("ran", 0, 2)

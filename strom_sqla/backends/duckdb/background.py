@@ -82,14 +82,13 @@ class _Follower(WatchedConnection):
     def probe(self, query: Any) -> tuple[CounterReading, list[Any]]:
         """A reading is exact only while no other statement runs, and the token of shared memory needs that."""
         with nullcontext() if self.path or self.is_alone else self.instance.lull():
-            return super().probe(query)
+            return self._cursor.call(partial(super().probe, query))
 
     def read_batch(self, reader: Any) -> Any:
         return self._cursor.call(partial(super().read_batch, reader))
 
-    def count(self, statement: Callable[[], Outcome]) -> Outcome:
-        count = super().count
-        return self._cursor.call(lambda: count(statement))
+    def count(self, statement: Callable[[], Outcome], is_boundary: bool = False) -> Outcome:
+        return self._cursor.call(partial(super().count, statement, is_boundary))
 
 
 class DuckDBBackgroundConnection:

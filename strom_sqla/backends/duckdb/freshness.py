@@ -152,7 +152,7 @@ class Observer:
                 tokens = dict.fromkeys(self._databases, uncacheable)
             tokens = {**tokens, "temp": uncacheable}
         seen = self._settings, self._default_database, self._search_path, self._databases, tokens
-        return SessionState(watched.changes, *seen, transaction.named or frozenset(), watched.instance.table_tokens)
+        return SessionState(self._changes, *seen, transaction.named or frozenset(), watched.instance.table_tokens)
 
     def _pin(self, transaction: Transaction, expects_no_commit: bool = False) -> bool:
         """Takes the snapshot and finds its version tokens. Returns False if a second try could find more of them."""

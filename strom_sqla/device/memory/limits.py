@@ -25,13 +25,20 @@ class Limit:
     def __init__(self, capacity: int, default: int) -> None:
         self._capacity, self._default = capacity, default
         self._set: dict[int, int] = {}
-
-    @property
-    def bytes(self) -> int:
-        return min(self._set.values(), default=self._default)
+        self.bytes = default
 
     def restrict(self, owner: object, limit: int | float) -> None:
         """An int counts bytes, and a float is a share of the capacity."""
         if id(owner) not in self._set:
             self._set[id(owner)] = min(limit if isinstance(limit, int) else int(limit * self._capacity), self._capacity)
-            weakref.finalize(owner, self._set.pop, id(owner), None).atexit = False
+            weakref.finalize(owner, self._lift, id(owner)).atexit = False
+            self._settle()
+
+    def _lift(self, owner: int) -> None:
+        self._set.pop(owner, None)
+        self._settle()
+
+    def _settle(self) -> None:
+        """It looks again, since another thread may have changed them in the meantime."""
+        while self.bytes != (least := min(self._set.values(), default=self._default)):
+            self.bytes = least

@@ -7,6 +7,7 @@ from time import perf_counter
 from typing import Any
 
 from strom_sqla import sql, store
+from strom_sqla.backends.results import Description
 from strom_sqla.backends.session import StatementContext
 from strom_sqla.backends.snapshot import Snapshot
 from strom_sqla.errors import Declined, Unsupported
@@ -80,6 +81,7 @@ class Invocation:
     tables: Versions
     values: tuple[Datum, ...]
     executable: Executable
+    description: Description
     is_warm: bool = False  # An earlier execution has settled its tables and its executable.
     is_presumed: bool = False  # Its snapshot is a guess, good for nothing but to be confirmed.
     check_seconds: float | None = None  # once it is
@@ -123,6 +125,7 @@ def invoke(
     device: Processor,
     tables: Versions,
     values: tuple[Datum, ...],
+    description: Description,
 ) -> Invocation:
     """Generates the kernels, unless these tables' statistics already have them, and starts their builds."""
     varies = snapshot.is_tracked or any(map(snapshot.scope, prepared.columns))
@@ -131,7 +134,7 @@ def invoke(
     except Unsupported:
         prepared.seek_alternative(statement)
         raise
-    return Invocation(context, request, statement, prepared, snapshot, device, tables, values, executable)
+    return Invocation(context, request, statement, prepared, snapshot, device, tables, values, executable, description)
 
 
 def _fetch_answers(context: StatementContext, call: Call, domain: Domain) -> store.TableVersion:

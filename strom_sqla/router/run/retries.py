@@ -100,12 +100,10 @@ def _with_rechecks(invocation: Invocation, fault: Declined) -> Invocation:
         marked = prepared.with_rechecks.put(odd, PreparedStatement(bound, prepared.samples))
     if not marked.bound.row_conditions:
         raise fault
+    request, snapshot, device = invocation.request, invocation.snapshot, invocation.device
     values = literal_values(context, marked, statement)
-    tables = load(invocation.snapshot, invocation.device, marked, invocation.request.patience)
-    tables = with_inputs(invocation.snapshot, invocation.device, marked, statement, tables)
-    return invoke(
-        context, invocation.request, statement, marked, invocation.snapshot, invocation.device, tables, values
-    )
+    tables = with_inputs(snapshot, device, marked, statement, load(snapshot, device, marked, request.patience))
+    return invoke(context, request, statement, marked, snapshot, device, tables, values, invocation.description)
 
 
 def _recheck(invocation: Invocation, known: Verdicts, rows: set[tuple[int, int]]) -> None:

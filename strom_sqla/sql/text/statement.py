@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from operator import add, attrgetter
 from typing import Any, NamedTuple
 
 from strom_sqla.lru import LruCache
@@ -152,7 +153,7 @@ def _read(text: str, native: bool, has_parameters: bool) -> Statement:
             spelling = Placeholder(key)
         spellings.append(spelling)
         pieces.append(after)
-    shape = "".join([piece + literal.code for piece, literal in zip(pieces, found, strict=False)]) + pieces[-1]
+    shape = "".join(map(add, pieces, map(attrgetter("code"), found))) + pieces[-1]
     if ";" in shape.strip("; \t\r\n") and _has_several(shape):
         return _NOT_A_SELECT
     if start[1] and _WRITES.search(shape):

@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 from strom_sqla.backends.duckdb.connection.signature import DatabaseSignature
 from strom_sqla.backends.duckdb.connection.table_tokens import TableTokens
@@ -115,41 +115,34 @@ class Instance:
             self._lull = None
             lull.ended.set()
 
-    def in_turn(self, work: Callable[..., Outcome], *arguments: Any) -> Outcome:
-        """For checks, and the starts and ends of their transactions. One at a time, they keep readings exact.
+    def count(self, statement: Callable[[], Outcome], in_turn: bool = False) -> tuple[Outcome, int, int]:
+        """Runs a harmless statement. Also returns how many had finished before it, and had started by its end.
 
-        No answer depends on that. So a turn that is held up, as by a checkpoint, is left behind.
+        Those that take turns do not overlap, which keeps readings exact. No answer depends on that, so a turn that is
+        held up, as by a checkpoint, is left behind.
         """
-        turn = self._turn
-        if self._lull:
-            return work(*arguments)
-        if not turn.acquire(timeout=_TURN_SECONDS):
-            self._turn = threading.RLock()
-            return work(*arguments)
-        try:
-            return work(*arguments)
-        finally:
-            turn.release()
-
-    def count(self, statement: Callable[[], Outcome]) -> Outcome:
-        """Runs a harmless one. If it fails, it may or may not have taken a number, and so counts as unknown."""
-        if (lull := self._lull) and lull.begun.is_set() and lull.thread != threading.get_ident():
+        turn, lull = self._turn, self._lull
+        if lull and lull.begun.is_set() and lull.thread != threading.get_ident():
             lull.ended.wait(_LULL_SECONDS)
-        succeeded = False
+        has_turn, succeeded = in_turn and turn.acquire(timeout=_TURN_SECONDS), False
         with self.lock:
+            if in_turn and not has_turn:
+                self._turn = threading.RLock()
             self.started += 1
+            finished = self.finished
         try:
-            outcome = statement()
-            succeeded = True
-            return outcome
+            outcome, succeeded = statement(), True
+            return outcome, finished, self.started
         finally:
             with self.lock:
                 if succeeded:
                     self.finished += 1
-                else:
+                else:  # It may or may not have taken a number, so it counts as one that we do not know.
                     self.started -= 1
                 if self._lull:
                     self._announce_lull()
+            if has_turn:
+                turn.release()
 
     def _announce_lull(self) -> None:
         if (lull := self._lull) and self.started == self.finished:

@@ -240,13 +240,13 @@ class WatchedConnection:
         if self.instance.needs_epoch and self.transaction is None and self.knows_transaction:
             self._begin_epoch()
         reading = None if self.exclusive else self.probe(QUERY_NUMBER)[0]
-        self._count_boundary(run)
+        self.count(run, is_boundary=True)
         self.transaction, self.knows_transaction = Transaction(writes_before=self.writes, reading=reading), True
         return self
 
     def _commit(self, run: Callable[[], object]) -> Self:
         if self.transaction and not self.transaction.written and self.exclusive:
-            self._end(lambda: self._count_boundary(run))
+            self._end(lambda: self.count(run, is_boundary=True))
         else:
             self._writing = True
             stretch, self._stretch, is_counted = self._stretch, None, self.transaction is not None
@@ -264,14 +264,10 @@ class WatchedConnection:
                 return error
             return None
 
-        if error := self._end(lambda: self._count_boundary(roll_back)):
+        if error := self._end(lambda: self.count(roll_back, is_boundary=True)):
             raise error
         self._end_stretch()
         return self
-
-    def _count_boundary(self, statement: Callable[[], Outcome]) -> Outcome:
-        """A connection that is not using the device waits for no turn."""
-        return self.count(statement) if self.without_tokens > 1 else self.instance.in_turn(self.count, statement)
 
     def close(self) -> None:
         """While another connection keeps the database open, it does no harm to leave this one to those who hold it."""
@@ -345,9 +341,9 @@ class WatchedConnection:
     def _scoped(self, call: Callable[[], Outcome]) -> Callable[[], Outcome]:
         return partial(self.scope.call, call) if self.scope else call
 
-    def count(self, statement: Callable[[], Outcome]) -> Outcome:
-        """Runs one statement that changes nothing."""
-        outcome = self.instance.count(statement)
+    def count(self, statement: Callable[[], Outcome], is_boundary: bool = False) -> Outcome:
+        """Runs one statement that changes nothing. While the device is in use, transactions begin and end in turn."""
+        outcome, _, _ = self.instance.count(statement, in_turn=is_boundary and self.without_tokens <= 1)
         self._writing = False
         return outcome
 
@@ -368,12 +364,9 @@ class WatchedConnection:
 
     def probe(self, query: Any) -> tuple[CounterReading, list[Any]]:
         """Runs a query whose first column is its own number."""
-        return self.instance.in_turn(self._probe, query)
-
-    def _probe(self, query: Any) -> tuple[CounterReading, list[Any]]:
-        finished = self.instance.finished
-        rows = self.ask(query)
-        return CounterReading(rows[0][0] - self.instance.started, rows[0][0] - finished - 1), rows
+        rows, finished, started = self.instance.count(lambda: self.raw.execute(query).fetchall(), in_turn=True)
+        self._writing = False
+        return CounterReading(rows[0][0] - started, rows[0][0] - finished - 1), rows
 
     def use(self, expects_no_commit: bool = False) -> None:
         """Call before any statement that may take the transaction's snapshot."""
