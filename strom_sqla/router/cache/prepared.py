@@ -40,7 +40,7 @@ class Executable:
 
     plan: Node
     runnable: Runnable
-    ranks: dict[str, Ranks] = field(default_factory=dict)  # by collation
+    ranks: Mapping[str, Ranks] = field(default_factory=dict)  # by collation; replaced whole, since runs read it
     # What runs have shown of some versions and literals: the database's verdicts on single rows, or how they ended.
     findings: LruCache[Verdicts | Declined] = field(default_factory=lambda: LruCache(_KEPT_FINDINGS))
 

@@ -74,14 +74,16 @@ def _remember(invocation: Invocation, ending: Declined) -> Declined:
 
 
 def _rank(invocation: Invocation, unranked: Unranked) -> None:
-    ranks, collation = invocation.executable.ranks, unranked.collation
-    texts = unranked.texts.union(ranks[collation].texts if collation in ranks else ())
+    executable, collation = invocation.executable, unranked.collation
+    others = dict(executable.ranks)
+    texts = unranked.texts.union(others.pop(collation, Ranks()).texts)
     if len(texts) > MOST_RANKED:
-        ranks.pop(collation, None)  # Later versions may have fewer.
+        executable.ranks = others  # Later versions may have fewer.
         reason = Cause.UNSUPPORTED(f"It orders too many computed texts by the collation {collation}.")
         invocation.prepared.refuse(invocation.device, invocation.tables, invocation.request, reason)
         raise Declined(reason)
-    ranks[collation] = Ranks(lookup_tables.collate(sorted(texts), collation, invocation.context.catalog().ask))
+    ranks = Ranks(lookup_tables.collate(sorted(texts), collation, invocation.context.catalog().ask))
+    executable.ranks = {**executable.ranks, collation: ranks}
 
 
 def _with_rechecks(invocation: Invocation, fault: Declined) -> Invocation:
