@@ -4,7 +4,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from strom_sqla.codegen.buffers import BufferName, Builtin, Capacity, ColumnBuffer, Size, WorkBuffer
+from strom_sqla.codegen.buffers import BufferName, Builtin, Capacity, ColumnBuffer, Size, Unit, WorkBuffer, power_of_two
 from strom_sqla.codegen.program import Program
 from strom_sqla.device import Command, Device, Kernel
 from strom_sqla.execution.parameters import ParameterLayout
@@ -12,6 +12,10 @@ from strom_sqla.execution.parameters import ParameterLayout
 STATUS, PARAMETERS = 0, 1  # their slots. Those of the working buffers follow, and then the columns'.
 PADDING = 16  # so that no buffer is empty, and a wide load may end past the last text
 READ_AHEAD = 64 * 1024  # bytes of a result that are read with the status words, before its size is known
+
+# How much more room the next run gets than any so far has used.
+_HEADROOM = {Unit.ROWS: 1.25, Unit.SLOTS: 2.0, Unit.BYTES: 1.25}
+_LEAST_SIZE = 256
 
 
 class Sizing(NamedTuple):
@@ -35,14 +39,21 @@ class Launches:
         self.columns = [name for name in own if isinstance(name, ColumnBuffer)]
         ordered: list[BufferName] = [*self.working, *self.columns]
         self.slots = {name: slot for slot, name in enumerate(ordered, PARAMETERS + 1)}
-        self._resizing = threading.Lock()
+        self._peaks, self._resizing = dict.fromkeys(program.capacities, 0), threading.Lock()
         self.results = [self.slots[name] for name in results]
         self.sizing = self.sized({capacity: capacity.initial for capacity in program.capacities})  # of the next run
 
-    def resize(self, sizes: Mapping[Capacity, int]) -> None:
-        """Changes some of them, for later runs."""
+    def learn(self, status: Sequence[int]) -> None:
+        """Sizes the buffers of later runs by the most that any has used."""
+        sizes = {}
         with self._resizing:
-            self.sizing = self.sized({**self.sizing.sizes, **sizes})
+            for capacity, peak in self._peaks.items():
+                if (used := status[capacity.counter]) > peak:
+                    self._peaks[capacity] = used
+                    wanted = max(power_of_two(used * _HEADROOM[capacity.unit]), min(capacity.initial, _LEAST_SIZE))
+                    sizes[capacity] = min(wanted, capacity.limit)
+            if sizes:
+                self.sizing = self.sized({**self.sizing.sizes, **sizes})
 
     def sized(self, sizes: Mapping[Capacity, int]) -> Sizing:
         def items_of(size: Size) -> int:

@@ -8,7 +8,7 @@ from functools import partial
 from time import perf_counter
 from typing import Any
 
-from strom_sqla.codegen.buffers import Capacity, ColumnBuffer, Unit, power_of_two
+from strom_sqla.codegen.buffers import ColumnBuffer
 from strom_sqla.codegen.generator import generate
 from strom_sqla.codegen.program import OperatorCounts
 from strom_sqla.codegen.target import Schedule, Target
@@ -31,9 +31,6 @@ from strom_sqla.store import TableVersion, zone_maps
 from strom_sqla.store.memory.columns import Segment
 from strom_sqla.store.memory.placement import HostShortage, Lease
 
-# How much more room the next run gets than any so far has used.
-_HEADROOM = {Unit.ROWS: 1.25, Unit.SLOTS: 2.0, Unit.BYTES: 1.25}
-_LEAST_SIZE = 256
 _SHORT_SECONDS = 0.05  # A run that is sure to be about this short is not worth watching for a cancellation.
 _BUILD_POLL_SECONDS = 0.02
 _ANY_DEVICE = Target(Schedule.CPU, 1, 2**15, 1, 2**34, 2**32)
@@ -87,7 +84,6 @@ class PreparedPlan:
         self._optimize_kernels = optimize_kernels
         self._builds: list[Build] = []  # each launch's, and then any for the bounds of zones
         self._launches: Launches | None = None
-        self._peaks: dict[Capacity, int] = dict.fromkeys(program.capacities, 0)
         self.is_brief = False  # by its last run
 
     @property
@@ -111,7 +107,8 @@ class PreparedPlan:
             for build in builds:
                 _await(build, execution)
             kernels = [build.kernel() for build in builds][: len(self._program.launches)]
-            self._launches = Launches(self._program, kernels, self._device)
+            launches = Launches(self._program, kernels, self._device)
+            self._launches = self._launches or launches  # Another thread's may already have learnt its sizes.
         if execution.is_timed:
             bytes_per_second(self._device)
 
@@ -150,7 +147,7 @@ class PreparedPlan:
         except BaseException:
             run.abandon()
             raise
-        self._learn(binding.launches, run.status)
+        binding.launches.learn(run.status)
         self.is_brief = perf_counter() - started < _SHORT_SECONDS
         counts = run.counts
         operators = map(OperatorRows, self._names, counts[1::2], counts[2::2], self._beneath)
@@ -187,13 +184,3 @@ class PreparedPlan:
             self._builds = [request(each.source, each.libraries, optimize, size) for each in self._program.launches]
             self._builds += [request("", ("zone_maps",), optimize, size)] if self._zone_mapped else []
         return self._builds
-
-    def _learn(self, launches: Launches, status: Sequence[int]) -> None:
-        sizes = {}
-        for capacity, peak in self._peaks.items():
-            if (used := status[capacity.counter]) > peak:
-                self._peaks[capacity] = used
-                wanted = max(power_of_two(used * _HEADROOM[capacity.unit]), min(capacity.initial, _LEAST_SIZE))
-                sizes[capacity] = min(wanted, capacity.limit)
-        if sizes:
-            launches.resize(sizes)

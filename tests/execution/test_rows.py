@@ -1,8 +1,12 @@
 """Statements that return rows: filtered, sorted, cut and joined end to end."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 import strom_sqla
+from strom_sqla.execution import prepared
+from strom_sqla.execution.run import Run
 from tests.database import assert_same
 
 QUERIES = {
@@ -35,6 +39,24 @@ def test_rows_are_counted_once_though_the_kernel_resumes(tables):
     rows = len(assert_same(tables, f"SELECT f.hot, o.starts {source}"))
     counts = {(o.name, o.rows_out) for o in strom_sqla.last_report(tables.engine).operators}
     assert counts >= {("filter", 699), ("inner join", rows)}
+
+
+def test_sizes_are_remembered_though_two_threads_waited_for_the_build(duckdb_database, monkeypatch):
+    duckdb_database.run("CREATE TABLE t AS SELECT range AS n FROM range(5000)")
+    sql, wait, make_room, grown = "SELECT n FROM t WHERE n % 1 = 0", prepared._await, Run._make_room, []
+
+    def be_overtaken(*_):
+        monkeypatch.setattr(prepared, "_await", wait)
+        with ThreadPoolExecutor(1) as other:
+            other.submit(assert_same, duckdb_database, sql).result()
+
+    monkeypatch.setattr(prepared, "_await", be_overtaken)
+    monkeypatch.setattr(Run, "_make_room", lambda run: grown.append(1) or make_room(run))
+    assert_same(duckdb_database, sql)
+    strom_sqla.clear_cache(duckdb_database.engine)
+    at_first = len(grown)
+    assert_same(duckdb_database, sql)
+    assert len(grown) == at_first > 0
 
 
 @pytest.mark.parametrize("count", [9, 1000], ids=["few", "many"])
