@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import duckdb
 import pytest
@@ -173,6 +174,34 @@ def test_attached_files(connect_duckdb, name, tmp_path):
             other.execute("UPDATE extra.t SET a = 'new'")
         assert load(client.session, "extra.t").column() == [b"new"]
         client.run("DETACH extra")
+
+
+def test_another_connection_replaces_the_only_database(connect_duckdb, path, tmp_path):
+    for file, value in (path, 1), (tmp_path / "next.duckdb", 2):
+        with duckdb.connect(file) as maker:
+            maker.execute(f"CREATE TABLE t AS SELECT {value} AS a")
+    client = connect_duckdb(path)
+    assert assert_fresh(client).column() == [1]
+    connect_duckdb(path).run(f"ATTACH OR REPLACE '{tmp_path}/next.duckdb' AS data")
+    assert assert_fresh(client).column() == [2]
+
+
+def test_a_change_that_was_under_way_at_the_last_check_is_seen(connect_duckdb, path):
+    client, other, seen = connect_duckdb(path), connect_duckdb(path), []
+
+    def check():
+        with client.session.statement() as context:
+            seen.append(context.state().settings.get("integer_division"))
+
+    def check_meanwhile() -> bool:
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(check).result()
+        return True
+
+    other.connection.create_function("slow_truth", check_meanwhile, side_effects=True)
+    other.run("SET GLOBAL integer_division = slow_truth()")
+    check()
+    assert seen == [None, "true"]
 
 
 def test_a_database_without_a_log_is_private(connect_duckdb, path):

@@ -83,6 +83,7 @@ class Observer:
         self._databases: Mapping[str, Database] = {}
         self._changes = -1
         self._reading: CounterReading | None = None
+        self._last_change: object = None
         self._was_disturbed = True
         self._expects_no_commit = False  # in the next look
         self._quiet_pins = 0  # in a row, since this connection last may have changed something
@@ -219,8 +220,9 @@ class Observer:
             if names != self._setting_names:  # A write may have loaded an extension.
                 self._setting_names, self._queries = names, {}
         query = self._quiet_pin() if pin and not reads_settings else self._query(pin, reads_settings)
+        last_change = watched.instance.last_change
         reading, rows = watched.probe(query)
-        self._was_disturbed = not reading.is_quiet_since(self._reading)
+        self._was_disturbed = not reading.is_quiet_since(self._reading) or last_change is not self._last_change
         if not watched.exclusive:
             transaction.written |= not reading.is_quiet_since(transaction.reading)
             watched.writes += self._was_disturbed
@@ -231,9 +233,9 @@ class Observer:
         if changes != self._changes:
             [(self._default_database, self._search_path)] = watched.ask(_SEARCH_PATH)
             self._read_databases()
-        elif (self._was_disturbed and len(self._databases) > 1) or (pin and len(rows) != len(self._databases)):
+        elif self._was_disturbed or (pin and len(rows) != len(self._databases)):
             self._read_databases()
-        self._reading, self._changes = reading, changes
+        self._reading, self._last_change, self._changes = reading, last_change, changes
         return rows
 
     def _quiet_pin(self) -> Any:

@@ -99,6 +99,7 @@ class Instance:
         self._turn = threading.RLock()
         self.identity = MemoryDatabase(self.members)
         self.serial = secrets.token_hex(8)  # Its oids mean nothing in another instance.
+        self.last_change: object = None  # new after each statement that may change something; its number came first
         self.registration: object = None  # the last of a Python function or an extension, which no other count shows
 
     @contextmanager

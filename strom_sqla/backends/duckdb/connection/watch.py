@@ -423,7 +423,10 @@ class WatchedConnection:
             self._stretch = begin_stretch(self)
         stretch = self._stretch
         self._note(effect, names)
-        yield
+        try:
+            yield
+        finally:
+            self.instance.last_change = object()
         if stretch and names is not None:
             self._stretch = stretch.plus(runs, names)
 
