@@ -117,7 +117,7 @@ class DuckDBAdapter(_AnyDuckDBAdapter):
         setattr(connection, DuckDBAdapter._INNER, watched)
 
     def session(self) -> Session:
-        session = self._session or super().session()
+        session = super().session()
         self._connection._buffer_pending_result()  # The session's statements would discard an unread result.
         return session
 

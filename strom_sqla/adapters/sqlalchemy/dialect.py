@@ -159,7 +159,7 @@ class AcceleratedDialect(DefaultDialect):
             in_database()
             return
         connection, given = context.root_connection, context.execution_options
-        options, adapter = self.router.options, self.adapter_of(connection.connection)
+        options, adapter = self.router.options, self.adapter(connection)
         if given:
             options = with_execution_options(options, given)
             if given.get("duckdb_arrow"):

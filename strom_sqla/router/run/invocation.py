@@ -88,11 +88,17 @@ class Invocation:
     finishing: Finishing | None = None  # where all the rest is only the device's part of the statement
 
     def execution(self, verdicts: Verdicts, arrow_types: Sequence[Any] | None, is_timed: bool) -> Execution:
-        waits, pause = self.request.patience >= Patience.BUILD, self.context.pause
-        from_database = self._fetch_answers, self._source_of
-        confirm = self.confirm if self.is_presumed else None
         return Execution(
-            self.values, verdicts, self.executable.ranks, waits, is_timed, pause, *from_database, arrow_types, confirm
+            self.values,
+            verdicts,
+            self.executable.ranks,
+            self.request.patience >= Patience.BUILD,
+            is_timed,
+            self.context.pause,
+            self._fetch_answers,
+            self._source_of,
+            arrow_types,
+            self.confirm if self.is_presumed else None,
         )
 
     def confirm(self) -> None:

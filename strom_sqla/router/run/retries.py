@@ -45,7 +45,7 @@ def run(invocation: Invocation, arrow_types: Sequence[Any] | None = None, is_tim
                 raise copy(found)
             execution = invocation.execution(found, arrow_types, is_timed)
             result = invocation.executable.runnable.run(invocation.tables, execution)
-            if invocation.is_presumed and invocation.check_seconds is None:  # Stages may never have waited here.
+            if invocation.is_presumed:  # Stages may never have waited here.
                 invocation.confirm()
             return replace(result, operators=(*_counts(invocation, found), *result.operators)) if found else result
         except Unbuilt:

@@ -235,7 +235,7 @@ class WatchedConnection:
         return self._roll_back(self._raw_rollback)
 
     def _begin(self, run: Callable[[], object]) -> Self:
-        if self._stretch and self.transaction is None:
+        if self.transaction is None:
             self._end_stretch()
         if self.instance.needs_epoch and self.transaction is None and self.knows_transaction:
             self._begin_epoch()
