@@ -272,6 +272,25 @@ def test_a_check_outlasts_commits_but_for_those_that_bear_on_it(admin, client, c
     assert not holds()
 
 
+@pytest.mark.parametrize(
+    ("isolation", "change"),
+    [
+        ("READ COMMITTED", "CREATE TABLE other.t AS SELECT 7 AS a; GRANT SELECT ON other.t TO PUBLIC"),
+        ("REPEATABLE READ", "ALTER ROLE {role} NOBYPASSRLS"),
+    ],
+)
+def test_an_open_transaction_learns_of_changes_that_wait_for_no_lock(admin, client, isolation, change):
+    role, query = become_reader(admin, client, "SELECT"), Query(client)
+    admin.run(f"CREATE SCHEMA other; GRANT USAGE ON SCHEMA other TO PUBLIC; ALTER ROLE {role} BYPASSRLS")
+    admin.run("ALTER TABLE t ENABLE ROW LEVEL SECURITY; CREATE POLICY one ON t USING (a = 1)")
+    client.run(f"SET TRANSACTION ISOLATION LEVEL {isolation}; SET search_path = other, public")
+    for _ in range(3):
+        admin.run("SELECT pg_current_xact_id()")
+        assert query() == [0, 1, 2]
+    admin.run(change.format(role=role))
+    assert query() == [a for (a,) in client.run("SELECT a FROM t")] != [0, 1, 2]
+
+
 def test_resident_columns_are_kept_from_a_role_without_the_privilege(admin, client):
     become_reader(admin, client, "SELECT (a)")
     load(admin.session, positions=[0, 1])

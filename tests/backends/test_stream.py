@@ -204,6 +204,19 @@ def test_a_table_that_leaves_the_publication_after_the_check_is_scanned(publishe
         assert connection.exec_driver_sql(TOTALS).all() == assert_same(connection, TOTALS) and scans
 
 
+def test_a_role_that_leaves_its_group_during_a_transaction_gets_no_more_rows(published):
+    role = next(roles)
+    published.run(f"CREATE ROLE {role}; CREATE ROLE {role}_group ROLE {role}; GRANT SELECT ON t TO {role}_group")
+    with published.engine.connect() as connection:
+        connection.exec_driver_sql(f"SET ROLE {role}")
+        for _ in range(3):
+            published.run("SELECT pg_current_xact_id()")
+            assert_same(connection, TOTALS)
+        published.run(f"REVOKE {role}_group FROM {role}")
+        with pytest.raises(sqlalchemy.exc.ProgrammingError, match="permission denied"):
+            connection.exec_driver_sql(TOTALS)
+
+
 def test_loading_one_table_scans_no_other(published, scans):
     published.run("CREATE TABLE u (id int PRIMARY KEY); INSERT INTO u VALUES (7)")
     first = stream_of(published.engine)

@@ -36,6 +36,9 @@ _SESSION = (
     f"pg_catalog.json_build_array({_OWN} IS NOT NULL, pg_catalog.pg_is_in_recovery(), "
     f"{SERVER_START}, CURRENT_USER, pg_catalog.current_schemas(true), ARRAY[{{settings}}])::pg_catalog.text"
 )
+# Functions such as to_regclass answer from a cache, which a session updates when it parses a table's name or gets a new
+# lock. A prepared check may do neither within a transaction. This briefly locks a relation that cannot exist.
+_CATCH_UP = "pg_catalog.pg_relation_size(0::pg_catalog.regclass) IS NULL"
 # Recovery from a crash keeps the start time and may give out transaction numbers again, but it resets statistics.
 _INCARNATION = """
     SELECT concat_ws(' ', oid, (SELECT date_part('epoch', stats_reset) FROM pg_stat_get_archiver()))
@@ -146,7 +149,7 @@ def read_state(watched: Watched, snapshot: str, text: str) -> SessionState:
 
 
 def state_query(watched: Watched) -> str:
-    return f"SELECT {_WRITERS_SNAPSHOT}, {_session(watched)}"
+    return f"SELECT {_WRITERS_SNAPSHOT}, {_session(watched)} WHERE {_CATCH_UP}"
 
 
 def check_queries(watched: Watched, relations: Sequence[tuple[tuple[str, ...], Relation]]) -> Queries:
@@ -158,7 +161,7 @@ def check_queries(watched: Watched, relations: Sequence[tuple[tuple[str, ...], R
         for name, relation in relations
     ]
     locks = [f"NOT EXISTS (SELECT FROM {relation.sql} LIMIT 0)" for _, relation in relations]
-    rest = f"{', '.join([_session(watched), *accesses])} WHERE {' AND '.join(locks) or 'true'}"
+    rest = f"{', '.join([_session(watched), *accesses])} WHERE {' AND '.join([*locks, _CATCH_UP])}"
     members = sorted({member.oid for _, relation in relations for member in relation.members})
     names = {own.oid: literal(own.sql.removeprefix("ONLY ")) for _, own in relations}
     tables = stamps.of_tables(members, (f"to_regclass({names[oid]})::oid, row_security_active({oid})" for oid in names))
