@@ -60,7 +60,6 @@ class Refresh:
         self._snapshot, self._storage, self._columns, self._publish = snapshot, storage, columns, publish
         self.entries = entries
         self._current = {table for table, entry in entries.items() if entry.is_current(snapshot.tokens)}
-        self._drop_computed(lambda table, key: key not in columns[table] and not snapshot.can_compute(table, key))
         self._fetched_here: set[Table] = set()  # those that the storage could not read itself
         self._most_columns = sum(map(len, columns.values()))  # in one fetch
         self._asked: list[tuple[Table, ColumnKey]] = []  # of the last fetch
@@ -88,7 +87,7 @@ class Refresh:
                 setbacks += self._lacking() >= lacking
 
     def _drop_computed(self, is_dropped: Callable[[Table, Computed], bool]) -> bool:
-        """Of the tables that have changed. Returns whether there were any."""
+        """Of the tables that may have changed. Returns whether there were any."""
         dropped = {
             table: [key for key in with_formulas(entry.version.columns) if is_dropped(table, key)]
             for table, entry in self.entries.items()
@@ -126,6 +125,8 @@ class Refresh:
         plans = {table: plan for table, plan in self._plans().items() if not plan.is_done}
         if not plans or (not may_load and any(plan.action is Action.RELOAD for plan in plans.values())):
             return True
+        # The new rows would get their values from this session, whose settings or functions may be others.
+        self._drop_computed(lambda table, key: key not in self._columns[table] and not snapshot.can_compute(table, key))
         loaded = {table: plan for table, plan in plans.items() if plan.missing or plan.action is Action.RELOAD}
         if loaded and may_load and self._are_logged():  # Beside a load, the others might have to be scanned.
             plans = loaded

@@ -96,6 +96,26 @@ def test_each_time_zone_has_its_own_values(docs):
     assert found[0] != found[1]
 
 
+def test_a_table_that_changes_after_the_check_gets_no_values_of_another_time_zone(pg_docs, monkeypatch):
+    def fetch(*given, fetch=PostgresSnapshot.fetch):
+        while writes:
+            pg_docs.run(writes.pop())
+        return fetch(*given)
+
+    hours = "SELECT sum(ascii(md5(to_char(made, 'HH12 AM TZ')))) FROM docs"
+    both, writes = "SELECT count(*), (SELECT count(*) FROM owners) FROM docs", []
+    monkeypatch.setattr(PostgresSnapshot, "fetch", fetch)
+    with pg_docs.engine.connect() as home, pg_docs.engine.connect() as abroad:
+        abroad.exec_driver_sql("SET TimeZone = 'Asia/Kolkata'")
+        assert_same(abroad, both)
+        pg_docs.run("SELECT pg_current_xact_id()")
+        assert_same(home, hours)
+        writes.append("UPDATE docs SET n = n WHERE id < 9")
+        assert_same(abroad, both)
+        assert not writes
+        assert_same(home, hours)
+
+
 @pytest.mark.parametrize(
     "body",
     [
