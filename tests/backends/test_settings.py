@@ -68,6 +68,21 @@ def test_the_database_answers(connection, setting, query):
     assert_same(connection, query)
 
 
+@pytest.mark.parametrize("database", ["postgresql"], indirect=True)
+def test_a_time_zone_is_followed_after_a_check_has_failed(database, connection):
+    query = "SELECT max(z::timestamp) FROM t"
+    database.run("CREATE TABLE u (a int); CREATE TABLE w (a int)")
+    connection.execution_options(isolation_level="REPEATABLE READ").exec_driver_sql("SET TimeZone = 'Asia/Tokyo'")
+    before = assert_same(connection, query)
+    with connection.begin_nested() as savepoint:
+        assert_same(connection, "SELECT sum(a) FROM u")
+        savepoint.rollback()  # which gives up the table's lock
+    database.run("ALTER TABLE u RENAME TO old; ALTER TABLE w RENAME TO u")
+    assert_declined(connection, "SELECT sum(a) FROM u", "replaced")
+    connection.exec_driver_sql("SET TimeZone = 'Asia/Kolkata'")
+    assert assert_same(connection, query) != before
+
+
 @since_2
 def test_duckdbs_time_limit_stops_a_statement(duckdb_database):
     duckdb_database.run("CREATE TABLE t AS SELECT range AS a FROM range(40000)")

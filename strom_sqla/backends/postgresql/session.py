@@ -241,7 +241,7 @@ class PostgresStatement:
             version = divmod(self._channel.driver.version, 10_000)
             server = Server(version, state.server_start, names.default_collation(), *names.user_casts())
             rules = rules_for(server, state.plan_settings)
-            if context and context.rules is not rules:
+            if context is None or context.rules is not rules:
                 self._session.answers = names.answers = {}  # Verdicts under the earlier rules keep theirs.
             context = self._session.context = _Context(state, names, rules)
         self._current = context
