@@ -16,6 +16,7 @@ from strom_sqla.cluster.worker_pool import Member, Request, WorkerPool
 from strom_sqla.errors import TransientError
 from strom_sqla.execution import Execution, Result
 from strom_sqla.execution.processors import KeptAnswers
+from strom_sqla.execution.results.decoding import Decoder
 from strom_sqla.execution.stages.staged import row_bound, together
 from strom_sqla.plan.analysis.facts import Facts
 from strom_sqla.plan.catalog import ColumnKey, Table
@@ -53,6 +54,7 @@ class SentTasks:
         self._pool, self._facts, self._optimize_kernels = pool, facts, optimize_kernels
         self._sent: WeakKeyDictionary[Task, _Sent] = WeakKeyDictionary()
         self._answers: dict[tuple[Call, Domain], Shipped] = {}
+        self._decoders: set[Decoder] = set()  # For as long as they live, replies need only name them.
         self.lookup_tables = KeptAnswers()
         self.sources: dict[str, None] = {}
 
@@ -84,6 +86,7 @@ class SentTasks:
                     )
                     finished[member] = done._replace(result=replace(done.result, parts=(part,)))
                     self.sources |= dict.fromkeys(done.sources)
+                    self._decoders.update(piece.decoder for piece in done.result.pieces)
                 else:
                     self._recover(reply.error, tables, execution)
                     is_new = True

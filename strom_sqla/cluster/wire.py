@@ -4,19 +4,22 @@ import hashlib
 import io
 import pickle
 import weakref
+from collections.abc import Callable
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import cloudpickle
 import numpy as np
 
-from strom_sqla.plan.catalog import ColumnKey
+from strom_sqla.execution.results.decoding import Decoder
 from strom_sqla.plan.statistics import Dictionary
 
 _LEAST_NAMED_BYTES = 1 << 16
 
 _by_digest: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
-_digests: dict[ColumnKey, str] = {}  # by id, while the value lives
+_digests: dict[int, str] = {}  # by id, while the value lives
+_pickled: weakref.WeakKeyDictionary[Decoder, bytes] = weakref.WeakKeyDictionary()
 
 
 def _source_digest() -> str:
@@ -36,15 +39,19 @@ class Unknown(Exception):
     """A digest names a value that this side does not have. The message must be sent in full."""
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _Pickler(pickle.Pickler):
     in_full = names_arrays = False
 
-    def persistent_id(self, value: object) -> object:
+    def reducer_override(self, value: object) -> Any:
         if isinstance(value, Dictionary):
-            return _digest(value), value.values if self.in_full else None
+            return _named, (_digest(value), Dictionary, value.values if self.in_full else None)
+        if isinstance(value, Decoder):  # It comes with each of a plan's results, and is slow to pickle and to make.
+            return _named, (_digest(value), _decoder, _layout(value, self.in_full))
         if self.names_arrays and isinstance(value, np.ndarray) and value.nbytes >= _LEAST_NAMED_BYTES:
-            return _digest(value), pickle.dumps(value) if self.in_full else None
-        return None
+            return _named, (_digest(value), loads, pickle.dumps(value) if self.in_full else None)
+        if isinstance(value, FunctionType) and value.__closure__:  # cloudpickle is too slow for whole messages.
+            return loads, (cloudpickle.dumps(value),)
+        return NotImplemented
 
 
 def dumps(message: object, in_full: bool, names_arrays: bool = False) -> bytes:
@@ -54,24 +61,34 @@ def dumps(message: object, in_full: bool, names_arrays: bool = False) -> bytes:
     return file.getvalue()
 
 
-class _Unpickler(pickle.Unpickler):
-    def persistent_load(self, name: tuple[str, Any]) -> Any:
-        digest, content = name
-        if (value := _by_digest.get(digest)) is None:
-            if content is None:
-                raise Unknown
-            _remember(value := Dictionary(content) if isinstance(content, tuple) else pickle.loads(content), digest)
-        return value
-
-
 def loads(content: bytes) -> Any:
-    return _Unpickler(io.BytesIO(content)).load()
+    return pickle.loads(content)
+
+
+def _named(digest: str, make: Callable[[Any], object], content: object) -> object:
+    if (value := _by_digest.get(digest)) is None:
+        if content is None:
+            raise Unknown
+        _remember(value := make(content), digest)
+    return value
+
+
+def _layout(decoder: Decoder, in_full: bool) -> bytes:
+    if in_full:
+        return dumps((decoder.forms, decoder.parts), True)
+    return _pickled.get(decoder) or _pickled.setdefault(decoder, dumps((decoder.forms, decoder.parts), False))
+
+
+def _decoder(layout: bytes) -> Decoder:
+    return Decoder(*loads(layout))
 
 
 def _digest(value: Any) -> str:
     if (digest := _digests.get(id(value))) is None:
         if isinstance(value, Dictionary):
             content = np.array([len(value.values), *map(len, value.values)]).tobytes() + b"".join(value.values)
+        elif isinstance(value, Decoder):
+            content = _layout(value, False)
         else:
             content = f"{value.dtype}{value.shape}".encode() + value.tobytes()
         _remember(value, digest := hashlib.sha256(content).hexdigest())

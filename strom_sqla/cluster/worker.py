@@ -70,6 +70,7 @@ class Worker:
         self._opened: Devices | None = None
         self._held: dict[str, StoredColumn] = {}
         self._read: dict[str, Encoded] = {}  # until they are settled
+        self._versions_held: dict[Hashable, TableVersion] = {}  # A plan stays bound to the versions of its last run.
         self._plans: LruCache[Runnable] = LruCache(_KEPT_PLANS)
         self._cancellations: dict[int, threading.Event] = {}
         self._exchange = Exchange(get_worker())
@@ -80,6 +81,7 @@ class Worker:
     async def call(self, number: int, message: bytes, released: Sequence[str]) -> bytes:
         for token in released:
             self._held.pop(token, None)
+            self._versions_held = {}
             self._read.pop(token, None)
         self._cancellations[number] = cancelled = threading.Event()
         try:
@@ -247,11 +249,15 @@ class Worker:
         return versions, received
 
     def _version(self, shipped: Shipped) -> TableVersion:
+        held = self._versions_held
         columns = {
             at: self._column(each) if isinstance(each, str) else placement.keep(each, None, False)
             for at, each in shipped.columns.items()
         }
-        return TableVersion(shipped.rows, columns)
+        if not all(isinstance(each, str) for each in shipped.columns.values()):
+            return TableVersion(shipped.rows, columns)
+        key = shipped.rows, *columns.items()
+        return held.get(key) or held.setdefault(key, TableVersion(shipped.rows, columns))
 
     def _column(self, token: str) -> StoredColumn:
         column = self._held.get(token)
@@ -261,6 +267,7 @@ class Worker:
 
     def _register(self, token: str, column: StoredColumn) -> None:
         self._held[token] = exchange.columns[token] = column
+        self._versions_held = {}
 
 
 def _pause(cancelled: threading.Event, seconds: float) -> None:

@@ -54,9 +54,6 @@ class Decoder:
         words, self._shifts, self._masks, self._biases = np.array(fields, np.uint64).reshape(-1, 4).T[:, :, None].copy()
         self._words = words[:, 0].astype(np.intp)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Decoder, (self.forms, self.parts)
-
     def by_value(self, rows: Words) -> Iterator[tuple[Form, Integers]]:
         """Each value's form, with a row of the array for each of its fields."""
         fields, start = self.fields(rows), 0

@@ -8,7 +8,7 @@ from typing import Any
 from strom_sqla.execution.results.decoding import Decoder, Words
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # A frozen one takes several times as long to make, and to pickle.
 class OperatorRows:
     name: str
     rows_in: int
