@@ -11,6 +11,7 @@ import duckdb
 import pytest
 
 from strom_sqla.backends.duckdb.connection.effects import Effect, effect_of
+from strom_sqla.backends.duckdb.connection.instance import CounterReading
 from strom_sqla.errors import Declined
 from tests.backends.reading import load
 
@@ -176,18 +177,25 @@ def test_attached_files(connect_duckdb, name, tmp_path):
         client.run("DETACH extra")
 
 
-def test_another_connection_replaces_the_only_database(connect_duckdb, path, tmp_path):
+@pytest.mark.parametrize("is_counted_early", [False, True])
+def test_another_connection_replaces_the_only_database(connect_duckdb, path, tmp_path, monkeypatch, is_counted_early):
     for file, value in (path, 1), (tmp_path / "next.duckdb", 2):
         with duckdb.connect(file) as maker:
             maker.execute(f"CREATE TABLE t AS SELECT {value} AS a")
     client = connect_duckdb(path)
-    assert assert_fresh(client).column() == [1]
-    connect_duckdb(path).run(f"ATTACH OR REPLACE '{tmp_path}/next.duckdb' AS data")
+    for _ in range(2):
+        assert assert_fresh(client).column() == [1]
+    if is_counted_early:  # as if the statement had taken its number before those checks
+        monkeypatch.setattr(CounterReading, "is_quiet_since", lambda *_: True)
+    with duckdb.connect(path) as other:
+        other.execute(f"ATTACH OR REPLACE '{tmp_path}/next.duckdb' AS data")
     assert assert_fresh(client).column() == [2]
 
 
-def test_a_change_that_was_under_way_at_the_last_check_is_seen(connect_duckdb, path):
-    client, other, seen = connect_duckdb(path), connect_duckdb(path), []
+@pytest.mark.parametrize(("is_watched", "checks"), [(True, 2), (False, 1)])
+def test_a_change_that_was_under_way_at_the_last_check_is_seen(connect_duckdb, path, is_watched, checks):
+    client, seen = connect_duckdb(path), []
+    other = connect_duckdb(path).connection if is_watched else duckdb.connect(path)
 
     def check():
         with client.session.statement() as context:
@@ -195,13 +203,15 @@ def test_a_change_that_was_under_way_at_the_last_check_is_seen(connect_duckdb, p
 
     def check_meanwhile() -> bool:
         with ThreadPoolExecutor(1) as thread:
-            thread.submit(check).result()
+            for _ in range(checks):
+                thread.submit(check).result()
         return True
 
-    other.connection.create_function("slow_truth", check_meanwhile, side_effects=True)
-    other.run("SET GLOBAL integer_division = slow_truth()")
+    other.create_function("slow_truth", check_meanwhile, side_effects=True)
+    other.execute("SET GLOBAL integer_division = slow_truth()")
     check()
-    assert seen == [None, "true"]
+    other.close()
+    assert seen == [*[None] * checks, "true"]
 
 
 def test_a_database_without_a_log_is_private(connect_duckdb, path):

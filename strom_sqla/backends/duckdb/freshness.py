@@ -23,9 +23,9 @@ from strom_sqla.reasons import Cause, Reason
 _TESTED_VERSIONS = ((1, 5), (2, 0))
 
 # Takes the default database's snapshot, and waits for a checkpoint that is under way. It is the search for the
-# unqualified name that takes the snapshot.
-_PIN_COLUMNS = ", database_name, wal_size"
-_PIN_SOURCE = " FROM pragma_database_size()"
+# unqualified name that takes the snapshot. The oids, in rows that are paired at random, tell of any ATTACH or DETACH.
+_PIN_COLUMNS = ", sizes.database_name, wal_size, database_oid"
+_PIN_SOURCE = " FROM pragma_database_size() AS sizes POSITIONAL JOIN system.main.duckdb_databases()"
 # The same with its plan kept. DuckDB binds the arguments anew each time, and the second is the unqualified name.
 _PREPARE_PIN = f"PREPARE strom_sqla_check AS SELECT $1::UBIGINT AS id{_PIN_COLUMNS}, $2::UBIGINT AS pin{_PIN_SOURCE}"
 _EXECUTE_PIN = "EXECUTE strom_sqla_check(system.main.current_query_id(), current_query_id())"
@@ -81,6 +81,7 @@ class Observer:
         self._settings: Mapping[str, str] = {}
         self._default_database = self._search_path = ""
         self._databases: Mapping[str, Database] = {}
+        self._oids: list[int] = []
         self._changes = -1
         self._reading: CounterReading | None = None
         self._last_change: object = None
@@ -227,15 +228,16 @@ class Observer:
             transaction.written |= not reading.is_quiet_since(transaction.reading)
             watched.writes += self._was_disturbed
             changes = watched.changes
-        if has_changed or self._was_disturbed:
+        if reads_settings or self._was_disturbed:
             row = rows[0] if reads_settings else watched.ask(self._query(pin=False, reads_settings=True))[0]
             self._settings = settings.changed(self._setting_names, row[-len(self._setting_names) :])
+        oids = list(map(itemgetter(3), rows)) if pin else self._oids
         if changes != self._changes:
             [(self._default_database, self._search_path)] = watched.ask(_SEARCH_PATH)
             self._read_databases()
-        elif self._was_disturbed or (pin and len(rows) != len(self._databases)):
+        elif oids != self._oids or (self._was_disturbed and not pin):
             self._read_databases()
-        self._reading, self._last_change, self._changes = reading, last_change, changes
+        self._reading, self._last_change, self._changes, self._oids = reading, last_change, changes, oids
         return rows
 
     def _quiet_pin(self) -> Any:
