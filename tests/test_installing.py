@@ -35,7 +35,7 @@ def git_url(folder):
     return f"git+{repository.as_uri()}"
 
 
-@pytest.mark.parametrize("source", [wheel, git_url])
+@pytest.mark.parametrize("source", [wheel, pytest.param(git_url, marks=pytest.mark.long)])
 def test_the_installed_package_runs_a_join_on_the_device(source, tmp_path):
     site, work = tmp_path / "site", tmp_path / "work"
     run(*PIP, "install", *OFFLINE, "--no-compile", "--target", site, source(tmp_path), cwd=tmp_path)

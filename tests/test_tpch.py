@@ -29,7 +29,7 @@ def test_query(loaded, number):
     check(loaded, number)
 
 
-@pytest.mark.parametrize("number", tpch.NUMBERS)
+@pytest.mark.parametrize("number", [pytest.param(n, marks=[pytest.mark.long] * (n % 4 != 1)) for n in tpch.NUMBERS])
 @pytest.mark.parametrize("loaded", ["duckdb"], indirect=True)
 def test_query_in_the_gpu_schedule(loaded, number, monkeypatch):
     monkeypatch.setenv("STROM_SCHEDULE", "gpu")

@@ -58,7 +58,7 @@ class Saboteur:
     [
         ("postgresql", pyopencl.RuntimeError, False),
         ("duckdb", pyopencl.MemoryError, False),
-        ("duckdb", pyopencl.RuntimeError, True),
+        pytest.param("duckdb", pyopencl.RuntimeError, True, marks=pytest.mark.long),
     ],
 )
 def test_a_fault_at_each_call_in_turn(make_database, monkeypatch, request, backend, kind, in_pieces):

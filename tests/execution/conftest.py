@@ -31,8 +31,8 @@ TABLES = [
     "CREATE TABLE nothing_here (item INTEGER, kind TEXT)",
 ]
 
-SETTINGS = [("duckdb", "gpu", "usual"), ("postgresql", "cpu", "usual"), ("duckdb", "cpu", "hostile")]
-SETTINGS += [("postgresql", "gpu", "hostile")]
+SETTINGS = [("duckdb", "gpu", "usual"), ("duckdb", "cpu", "hostile"), ("postgresql", "gpu", "hostile")]
+SETTINGS += [pytest.param(("postgresql", "cpu", "usual"), marks=pytest.mark.long)]  # as most other tests have them
 
 
 @pytest.fixture(scope="module", params=SETTINGS, ids="-".join)
