@@ -1,12 +1,10 @@
 """Every type's values reach the device unchanged, or their rows are marked as odd."""
 
-import os
 import struct
 import uuid
 
 import pytest
 
-from strom_sqla import host
 from strom_sqla.backends.duckdb.snapshot import DuckDBSnapshot
 from strom_sqla.errors import Declined
 from strom_sqla.plan.statistics import LONGEST_TEXT, Part
@@ -161,14 +159,3 @@ def test_a_table_is_fetched_in_slabs_across_deleted_and_uncommitted_rows(duckdb_
         assert len(assert_same(connection, "SELECT * FROM t")) == 266
         connection.exec_driver_sql("INSERT INTO t VALUES (-1, 'new')")
         assert len(assert_same(connection, "SELECT * FROM t")) == 267
-
-
-@pytest.mark.parametrize("name", ["name", "file_index"])
-def test_parquet_files_are_fetched_in_slabs_in_their_order(duckdb_database, monkeypatch, tmp_path, name):
-    monkeypatch.setattr("strom_sqla.backends.duckdb.load.fetch._SLAB_ROWS_PER_CORE", 20 // host.cores() + 1)
-    for number, rows in enumerate([3, 0, 4, 150, 5, 19, 19, 1]):
-        values = f"SELECT {1000 * number} + i AS i, 'row ' || i AS {name} FROM range({rows}) AS r(i)"
-        duckdb_database.run(f"COPY ({values}) TO '{tmp_path}/{number}.parquet'")
-        os.utime(tmp_path / f"{number}.parquet", (0, 0))
-    assert len(assert_same(duckdb_database, f"SELECT * FROM '{tmp_path}/*.parquet'")) == 201
-    assert len(assert_same(duckdb_database, f"SELECT * FROM read_parquet('{tmp_path}/[37].parquet')")) == 151

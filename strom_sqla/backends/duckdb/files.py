@@ -19,7 +19,6 @@ FILE_NAME = re.compile(r"\.(parquet|csv|tsv)(\.(gz|zst))?$", re.I)
 SETTLING_NS = 2 * 10**9  # a file could change again within one tick of a coarse clock, and keep its signature
 _NOT_A_PLAIN_PATH = re.compile(r"~|[a-z][\w+.-]+:|.*://", re.I)
 _READERS = frozenset({"read_parquet", "parquet_scan", "read_csv", "read_csv_auto"})
-_PARQUET = re.compile(r"""[\w."]*parquet\w*"?\s*\(|'.*\.parquet'$""", re.I | re.S)
 _CONSTRUCTORS = frozenset({"list_value", "struct_pack", "row"})
 # With these, which rows there are depends on which columns are read.
 _LENIENT_OPTIONS = re.compile(r"ignore_errors|rejects", re.I)
@@ -37,10 +36,6 @@ class FileSource(Perishable):
     def __post_init__(self) -> None:
         if any(_NOT_A_PLAIN_PATH.match(pattern) for pattern in self.patterns):
             raise Declined("A file is remote, or named by a URL or from the home folder.")
-
-    @property
-    def is_parquet(self) -> bool:
-        return bool(_PARQUET.match(self.sql))
 
     def has_ended(self) -> bool:
         return not any(os.path.exists(each) or next(glob.iglob(each, recursive=True), None) for each in self.patterns)

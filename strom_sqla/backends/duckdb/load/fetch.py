@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -66,7 +66,7 @@ def stream_columns(
     identity = "source.rowid" if has_rowid(table) else ROW_NUMBER
     order = "" if keeps_order else " ORDER BY source.rowid ASC"
     # One column can be encoded while the next is fetched, but a CSV file would be parsed again for each.
-    is_parsed = isinstance(source, FileSource) and not source.is_parquet
+    is_parsed = isinstance(source, FileSource) and "parquet" not in source.sql.lower()
     slabs = whole and _Slabs(watched, table, whole)
     for group in [positions] if is_parsed and positions else [[position] for position in positions]:
         types = [table.column(at).type for at in group]
@@ -105,7 +105,10 @@ class _Query(NamedTuple):
 
 @dataclass
 class _Slabs:
-    """DuckDB makes a whole result on all its threads. A stream passes through one, which the others keep waking."""
+    """DuckDB makes a whole result on all its threads. A stream passes through one, which the others keep waking.
+
+    Files are not cut, since DuckDB would read a Parquet file's whole footer for each slab.
+    """
 
     watched: WatchedConnection
     table: Table
@@ -113,8 +116,7 @@ class _Slabs:
 
     def read(self, query: _Query, row_bytes: int) -> Iterator[pa.Table]:
         most_rows = max(max(self.whole.room // _SLABS_IN_ROOM, _BATCH_BYTES) // row_bytes, 1)
-        can_cut = has_rowid(self.table) or (_has_places(self.table) and ROW_NUMBER not in query.before)
-        if can_cut:
+        if has_rowid(self.table):
             most_rows = min(most_rows, _SLAB_ROWS_PER_CORE * host.cores())
         if self.whole.rows <= most_rows:
             yield self._slab(query.where("true"))
@@ -124,15 +126,8 @@ class _Slabs:
                 yield from filter(len, [self._slab(slab)])
             uncommitted = query.where(f"source.rowid >= {_FIRST_UNCOMMITTED_ROWID}")
             yield from filter(len, _batches(self.watched, uncommitted, row_bytes))
-        elif can_cut:
-            yield from (self._slab(query.where(each)) for each in _parts_of_files(self._file_rows, most_rows))
         else:
             yield from _batches(self.watched, query.where("true"), row_bytes)
-
-    @cached_property
-    def _file_rows(self) -> list[tuple[int, int]]:
-        counts = f"SELECT source.file_index, system.main.count_star() FROM {source_of(self.table).sql} AS source"
-        return self.watched.ask(f"{counts} GROUP BY 1 ORDER BY 1 ASC")
 
     @cached_property
     def _committed_end(self) -> int:
@@ -141,28 +136,6 @@ class _Slabs:
 
     def _slab(self, query: str) -> pa.Table:
         return self.watched.count(lambda: self.watched.raw.sql(query).to_arrow_table(_BATCH_ROWS))
-
-
-def _has_places(table: Table) -> bool:
-    """Whether DuckDB can select its rows by their file and their place in it."""
-    source, names = source_of(table), {column.name.lower() for column in table.columns}
-    return isinstance(source, FileSource) and source.is_parquet and names.isdisjoint({"file_index", "file_row_number"})
-
-
-def _parts_of_files(file_rows: Iterable[tuple[int, int]], most_rows: int) -> Iterator[str]:
-    """Yields conditions that select all rows in order: several small files at once, or a part of a large one."""
-    first = last = gathered = 0
-    for file, rows in file_rows:
-        if gathered and gathered + rows > most_rows:
-            yield f"source.file_index BETWEEN {first} AND {last}"
-            gathered = 0
-        if rows <= most_rows:
-            first, last, gathered = first if gathered else file, file, gathered + rows
-            continue
-        for start in range(0, rows, most_rows):
-            yield f"source.file_index = {file} AND source.file_row_number BETWEEN {start} AND {start + most_rows - 1}"
-    if gathered:
-        yield f"source.file_index BETWEEN {first} AND {last}"
 
 
 def read_input(watched: WatchedConnection, table: Table, sql: str, positions: Sequence[ColumnKey]) -> Input:
