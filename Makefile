@@ -14,10 +14,7 @@ demo: device
 	$(RUN) python -m benchmarks tpch --scale $(SCALE) --data .tools/data $(ARGS)
 
 benchmark: device postgres
-	mkdir -p .tools
-	$(RUN) python -m benchmarks tpch --scale 10 --runs 5 --data .tools/data --json .tools/duckdb.json
-	$(RUN) python -m benchmarks tpch --scale 1 --database postgresql --json .tools/postgresql.json
-	$(RUN) python -m benchmarks.chart --results .tools/duckdb.json .tools/postgresql.json
+	$(RUN) scripts/take-figures $(PARTS)
 
 benchmark-peer: device .tools/peer/installed
 	$(RUN) .tools/peer/bin/python -m benchmarks tpch --scale $(SCALE) --peer $(ARGS)

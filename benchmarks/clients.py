@@ -18,7 +18,7 @@ import sqlalchemy
 import strom_sqla
 from benchmarks import databases, tpch
 from benchmarks.measurement import timed
-from strom_sqla.router.verification import difference
+from strom_sqla.router.verification import Answer, difference
 
 
 @contextmanager
@@ -39,13 +39,18 @@ def _engine(url: str, cluster: str) -> sqlalchemy.Engine:
     return sqlalchemy.create_engine(url, connect_args={"read_only": True}, strom_mode="always", strom_cluster=cluster)
 
 
-def _check(url: str, cluster: str, texts: list[str]) -> tuple[bool, float]:
+def _ask_database(url: str, texts: list[str]) -> list[Answer]:
+    with sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool).connect() as connection:
+        return [timed(connection, text)[1] for text in texts]
+
+
+def _check(url: str, cluster: str, texts: list[str], expected: list[Answer]) -> tuple[bool, float]:
     """Returns whether all answers are the database's, and the seconds spent on getting the columns."""
     engine, loading, is_right = _engine(url, cluster), 0.0, True
     with engine.connect() as subject, engine.execution_options(strom_accelerate=False).connect() as oracle:
-        for text in texts:
+        for text, right in zip(texts, expected, strict=True):
             answer, report = timed(subject, text)[1], strom_sqla.last_report(subject)
-            found = difference(text, timed(oracle, text)[1], answer, lambda sql: timed(oracle, sql)[1].rows)
+            found = difference(text, right, answer, lambda sql: timed(oracle, sql)[1].rows)
             loading, is_right = (
                 loading + report.timings.get("load", 0),
                 is_right and report.route == "device" and not found,
@@ -76,10 +81,11 @@ def main(arguments: list[str] | None = None) -> int:
     load = partial(tpch.load, scale=options.scale)
     with ExitStack() as stack:
         url = stack.enter_context(databases.duckdb_file(load, f"tpch-{options.scale:g}", options.data))
+        expected = _ask_database(url, texts)
         given, spawning = (url, stack.enter_context(_cluster()), texts), multiprocessing.get_context("spawn")
         first, *others = (stack.enter_context(ProcessPoolExecutor(1, spawning)) for _ in range(options.clients))
-        checks = [first.submit(_check, *given).result()]
-        checks += [each.result() for each in [client.submit(_check, *given) for client in others]]
+        checks = [first.submit(_check, *given, expected).result()]
+        checks += [each.result() for each in [client.submit(_check, *given, expected) for client in others]]
         alone = first.submit(_rate, *given, options.seconds).result()
         together = sum(each.result() for each in [c.submit(_rate, *given, options.seconds) for c in (first, *others)])
     print("Seconds that each client spent on getting the columns:", *(f"{seconds:.2f}" for _, seconds in checks))

@@ -79,7 +79,7 @@ def _lookups_during_a_load(url: str, engine: Engine, keys: list[int]) -> list[fl
         jobs = [
             job for each in loader.dialect.router.automatics.values() for job in list(each.background.jobs.values())
         ]
-        is_loading = any(not job.has_loaded.is_set() for job in jobs)
+        is_loading = any(not job.has_loaded for job in jobs)
         if not jobs and len(times[0]) > len(times[1]):
             strom_sqla.clear_cache(loader)
             for _ in range(2):

@@ -175,13 +175,22 @@ def _print_in_turn(statements: list[Statement], plain: dict[str, float], numbers
         print(f"  The {name}: {_ratio(last, plain):.2f}×, with {on_device:.1%} of {len(last):,} on the device.")
 
 
+def _is_slower(seconds: float, plain: float) -> bool:
+    return seconds > max(plain + 0.01, plain * 1.1)
+
+
+def _print_noise(again: dict[str, float], plain: dict[str, float]) -> None:
+    ratio, slower = sum(plain.values()) / sum(again.values()), sum(_is_slower(again[t], plain[t]) for t in plain)
+    print(f"  The plain engine against itself: {ratio:.2f}×, with {slower} slower.")
+
+
 def _print_once(statements: list[Statement], plain: dict[str, float]) -> None:
     on_device, total = sum(each.route != "database" for each in statements), sum(each.seconds for each in statements)
     middle = median(each.seconds for each in statements)
     print(f"  {total:.2f} s in all, a median of {middle * 1000:.0f} ms; {on_device} on the device.")
     stages = ("plan", "load", "generate", "run")
     print("  Seconds:", *(f"{stage} {sum(each.timings.get(stage, 0) for each in statements):.2f}" for stage in stages))
-    slower = [each for each in statements if each.seconds > max(plain[each.text] + 0.01, plain[each.text] * 1.1)]
+    slower = [each for each in statements if _is_slower(each.seconds, plain[each.text])]
     losses = (f"Q{each.number} {plain[each.text] * 1000:.0f} -> {each.seconds * 1000:.0f} ms" for each in slower[:8])
     print(f"  Slower by over 10 ms and 10%: {len(slower)}.", ", ".join(losses))
 
@@ -238,12 +247,14 @@ def main(arguments: list[str] | None = None) -> int:
             extra = _cost_of_an_engine(url) if "engines" in run else 0.0
             times = {text: seconds + extra for text, seconds in plain.items()}
             if run == "once":  # The database too takes longer for a process's first run of a query.
-                times = _in_a_new_process(partial(_plain_once, url, [each.text for each in statements]))
+                times = _in_a_new_process(plain_once := partial(_plain_once, url, [each.text for each in statements]))
             print(f"{run}: {_ratio(statements, times):.2f}× over the whole run. {summary}")
             if run.startswith("in-turn"):
                 _print_in_turn(statements, times, len(texts))
             else:
                 _print_once(statements, times)
+            if run == "once":
+                _print_noise(_in_a_new_process(plain_once), times)
             oracle = sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool)
             ask = partial(lambda engine, sql: _ask(engine, sql)[1].rows, oracle)
             agreements = agreements or [not difference(text, expected[text], own, ask) for text, own in answers.items()]

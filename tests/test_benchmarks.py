@@ -66,7 +66,7 @@ def test_mode_auto_is_warmed_after_the_first_run(tmp_path, capsys):
 
 
 def test_overheads_are_measured(capsys):
-    overheads.main(["--rows=1000", "--runs=10"])
+    overheads.main(["--rows=200000", "--runs=10"])
     printed = capsys.readouterr().out
     assert printed.count("%") == 5 and "lookup, loading" in printed
 
@@ -93,14 +93,20 @@ def test_whole_runs(capsys, monkeypatch):
     monkeypatch.setattr(tpch, "NUMBERS", [6])
     for name in "STROM_CACHE_DIR", "CUDA_CACHE_DISABLE":  # It sets them for its processes.
         monkeypatch.setenv(name, os.environ.get(name, ""))
-    assert whole_runs.main(["in-turn-new-engines", "first", "--scale=0.01", "--seconds=0.5"]) == 0
+    assert whole_runs.main(["in-turn-new-engines", "once", "first", "--scale=0.01", "--seconds=0.5"]) == 0
     printed = capsys.readouterr().out
     assert "0 of 1 reached the device" in printed and "; 1 on the device" in printed
+    assert "The plain engine against itself" in printed
 
 
 def test_threads_and_the_long_run(capsys):
     assert concurrency.main(["--scale=0.01", "--queries", "1", "6", "--rounds=2", "--statements=50"]) == 0
     assert "Wrong, or not on the device: 0 of 48." in capsys.readouterr().out
+
+
+def test_clients_share_a_worker(capsys):
+    assert clients.main(["--scale=0.01", "--queries", "6", "--clients=2", "--seconds=0.2"]) == 0
+    assert re.search(r"Statements a second: [1-9]", capsys.readouterr().out)
 
 
 def test_the_exchange(capsys):

@@ -39,7 +39,7 @@ class Preparation:
         self, executor: Executor, request: Request, connection: BackgroundConnection, workload: Workload, pacer: Pacer
     ) -> None:
         self.executor = executor
-        self._has_loaded = self._is_disposed = False
+        self.has_loaded = self._is_disposed = False
         self.lingers = workload.has_brief_connections
         self._request = request._replace(
             parameters=copy(request.parameters), patience=Patience.LOAD, reuses_stale=False, cursor=None
@@ -57,9 +57,9 @@ class Preparation:
     @property
     def urgency(self) -> float | None:
         """Trials come first, since they are short and put kernels to use, and then the loads of the slowest."""
-        if self._is_cancelled or (self._connection.is_interrupted and not self._has_loaded):
+        if self._is_cancelled or (self._connection.is_interrupted and not self.has_loaded):
             return math.inf
-        if self._has_loaded:
+        if self.has_loaded:
             return math.inf if self._is_ready() else None
         return None if self._pacer.is_resting and not self.lingers else self._history.spent
 
@@ -82,7 +82,7 @@ class Preparation:
     def run(self) -> bool:
         started, seen = perf_counter(), self._history
         try:
-            with self._pacer.step(may_build=not self._has_loaded):
+            with self._pacer.step(may_build=not self.has_loaded):
                 self._pause(0)
                 self._is_ready = next(self._steps)
             self._worked += perf_counter() - started
@@ -114,7 +114,7 @@ class Preparation:
         try:
             yield from self._load_and_time(report)
         except Replanned:
-            self._has_loaded = False
+            self.has_loaded = False
             yield from self._load_and_time(report)
 
     def _load_and_time(self, report: Report) -> Generator[Callable[[], bool], None, None]:
@@ -125,7 +125,7 @@ class Preparation:
         except NeedsDevice:
             with self._invoked(report, gate := LoadGate(self._workload, self._history, device.open())) as invocation:
                 pass
-        self._has_loaded = True
+        self.has_loaded = True
         for table, share in gate.shares.items():
             table.loaded(share * report.timings["load"])
         runnable = invocation.executable.runnable
