@@ -78,7 +78,7 @@ def test_the_web_service_under_gunicorn(postgres_database):
     assert len(workers) == 3 and server.returncode == 0
 
 
-@pytest.fixture(scope="module", params=["duckdb", "postgresql"])
+@pytest.fixture(scope="module", params=["duckdb", pytest.param("postgresql", marks=pytest.mark.long)])
 def flights(request, make_database):
     with make_database(request.param) as database:
         load(database.plain, every=10)

@@ -56,7 +56,11 @@ def create_lines(database):
     return database
 
 
-@pytest.fixture(scope="module", params=[("duckdb", "gpu"), ("postgresql", "cpu")], ids="-".join)
+@pytest.fixture(
+    scope="module",
+    params=[("duckdb", "gpu"), pytest.param(("postgresql", "cpu"), marks=pytest.mark.long)],
+    ids="-".join,
+)
 def cramped(request, make_database):
     backend, schedule = request.param
     with pytest.MonkeyPatch.context() as patch, make_database(backend, **QUICK_BUILDS) as database:
