@@ -45,7 +45,7 @@ INLINE void kern_report(kern_context *cx, volatile global ulong *status, uint bl
 }
 
 // In the CPU schedule, where the rows of a work-item start.
-INLINE uint kern_range_start(uint rows, ulong item) { return rows * item / get_global_size(0); }
+INLINE uint kern_range_start(uint rows, ulong item, ulong items) { return rows * item / items; }
 
 INLINE ulong hash_step(ulong hash, ulong word) {
     hash = (hash ^ word) * 0x9E3779B97F4A7C15UL;

@@ -16,8 +16,8 @@ kernel void run(global const long *restrict parameters, uint block, volatile glo
     global ulong *above = below + (ulong)nodes * width;
 
     const uint total = tree_level_above(nodes);
-    const uint first = contiguous ? kern_range_start(total, get_global_id(0)) : get_global_id(0);
-    const uint end = contiguous ? kern_range_start(total, get_global_id(0) + 1) : total;
+    const uint first = contiguous ? kern_range_start(total, get_global_id(0), get_global_size(0)) : get_global_id(0);
+    const uint end = contiguous ? kern_range_start(total, get_global_id(0) + 1, get_global_size(0)) : total;
     for (uint parent = first; parent < end; parent += contiguous ? 1 : get_global_size(0)) {
         const uint last = min((parent + 1) * TREE_FAN_OUT, nodes);
         for (uint word = 0; word < width; word++) {

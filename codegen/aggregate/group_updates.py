@@ -144,13 +144,11 @@ class _Updates:
         kernel, code = self._kernel, self._kernel.after_barrier
         self._copies = copies
         size = lines * copies * len(self._merged)
-        kernel.locals.add(f"local ulong lines[{size}];")
-        kernel.setup.add(f"FOR_EACH_IN_GROUP(i, {size}) lines[i] = 0;")
+        kernel.local_array("ulong", "lines", size, zeroed=True)
         if tagged:
-            kernel.locals.add(f"local uint tags[{lines}];")
-            kernel.setup.add(f"FOR_EACH_IN_GROUP(i, {lines}) tags[i] = 0;")
+            kernel.local_array("uint", "tags", lines, zeroed=True)
         # An unused line is all zeros, which `global_merge` does not write.
-        with kernel.writing(code), code.block(f"FOR_EACH_IN_GROUP(line, {lines})"):
+        with kernel.writing(code), code.block(kernel.each_in_group("line", lines)):
             code.add(
                 "if (tags[line] == 0) continue;" if tagged else f"if (line >= {kernel.word(self._buffer.size)}) break;"
             )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -31,6 +31,15 @@ class Progress(NamedTuple):
     tallies: tuple[str, ...]  # as they were then
 
 
+def _signature(function: str, arguments: Mapping[str, str]) -> str:
+    declarations = (_declaration(ctype, name) for name, ctype in arguments.items())
+    return function + "(" + f",\n{' ' * len(function)} ".join(declarations) + ")"
+
+
+def _declaration(ctype: str, name: str) -> str:
+    return f"{ctype}{'' if ctype.endswith('*') else ' '}{name}"
+
+
 class Kernel:
     """Code goes to `code`, which starts as the body of the loop over rows. There, `continue` drops the current row.
 
@@ -45,9 +54,9 @@ class Kernel:
         self.survival = 1.0  # the estimated share of the source's rows that reach the code being written
         self.libraries = {"pipeline": None}
         self.functions = Code()
-        self.locals = Code()  # declarations of local memory
         self.setup = Code()  # once for each work-item, before the loop
         self._loop = Loop(program.on_gpu)
+        self.item = self._loop.item
         self.code = self._loop.body
         self.after_loop = Code()  # once for each work-item that reaches the loop's end
         self.finish = Code()  # once for each work-item, even one that was stopped
@@ -57,7 +66,8 @@ class Kernel:
         self._tiled = tiled and program.on_gpu
         self._numbers: dict[str, int] = {}
         self._buffers: dict[BufferName, str] = {}
-        self._arguments: list[str] = []
+        self._arguments: dict[str, str] = {}  # types by name
+        self._locals: dict[str, tuple[str, int]] = {}  # types and lengths by name
         self._words: list[Word] = []
         self._members = Code()
         self._inputs = Code()
@@ -117,7 +127,7 @@ class Kernel:
         self._open_loops += 1
 
     def member(self, ctype: str, name: str) -> str:
-        self._members.add(f"{ctype}{'' if ctype.endswith('*') else ' '}{name};")
+        self._members.add(f"{_declaration(ctype, name)};")
         return f"in->{name}"
 
     def once(self, name: str, ctype: str, code: Callable[[], str]) -> str:
@@ -135,7 +145,7 @@ class Kernel:
             return "cx->scratch"
         if buffer not in self._buffers:
             name = self.name(stem)
-            self._arguments.append(f"global const {ctype} *restrict {name}")
+            self._arguments[name] = f"global const {ctype} *restrict"
             self._buffers[buffer] = self.member(f"global const {ctype} *", name)
             self._inputs.add(f"in->{name} = {name};")
         return self._buffers[buffer]
@@ -143,8 +153,19 @@ class Kernel:
     def writes(self, buffer: BufferName, ctype: str, stem: str) -> str:
         if buffer not in self._buffers:
             self._buffers[buffer] = self.name(stem)
-            self._arguments.append(f"global {ctype} *{self._buffers[buffer]}")
+            self._arguments[self._buffers[buffer]] = f"global {ctype} *"
         return self._buffers[buffer]
+
+    def local_array(self, ctype: str, name: str, length: int, zeroed: bool = False) -> None:
+        self._locals[name] = ctype, length
+        if zeroed:
+            self.setup.add(f"{self.each_in_group('i', length)} {name}[i] = 0;")
+
+    def each_in_group(self, index: str, count: int) -> str:
+        """The head of a loop whose turns the work-group shares out."""
+        if self.program.on_gpu:
+            return f"FOR_EACH_IN_GROUP({index}, {count})"
+        return f"for (uint {index} = 0; {index} < {count}; {index}++)"
 
     def word(self, word: Word) -> str:
         """A long that the host supplies. Each integer gets its own word, so the source doesn't depend on them."""
@@ -244,10 +265,10 @@ class Kernel:
         source.add(self.functions)
         if passed := self._passed_words:
             source.add(f"typedef struct {{ uint block; long words[{passed}]; }} kern_given;", "")
-        given = "const kern_given given" if passed else "uint block"
-        arguments = ["global const long *restrict parameters", given, "volatile global ulong *status"]
-        with source.block("kernel void run(" + ",\n                ".join(arguments + self._arguments) + ")"):
-            source.add(self.locals, "kern_inputs inputs, *const in = &inputs;")
+        given = {"given": "const kern_given"} if passed else {"block": "uint"}
+        arguments = {"parameters": "global const long *restrict", **given, "status": "volatile global ulong *"}
+        with self._entry(source, arguments | self._arguments):
+            source.add("kern_inputs inputs, *const in = &inputs;")
             source.add(
                 *["const uint block = given.block;"] * bool(passed), "in->parameters = parameters;", self._inputs
             )
@@ -262,15 +283,38 @@ class Kernel:
             source.add("", loop, "", ending)
         return source.render()
 
+    @contextmanager
+    def _entry(self, source: Code, arguments: Mapping[str, str]) -> Iterator[None]:
+        """PoCL compiles three copies of a kernel, and of each function that asks which work-item it is.
+
+        So on a CPU the kernel only calls a function that is told. Local arrays reach it by volatile pointers: if the
+        optimizer could name them in that function, PoCL would let all work-groups share them.
+        """
+        if self.program.on_gpu:
+            with source.block(_signature("kernel void run", arguments)):
+                source.add(*(f"local {ctype} {name}[{length}];" for name, (ctype, length) in self._locals.items()))
+                yield
+            return
+        given = {**arguments, **{name: f"local {ctype} *restrict" for name, (ctype, _) in self._locals.items()}}
+        with source.block(
+            _signature("static __attribute__((noinline)) void work", {**given, "item": "ulong", "items": "ulong"})
+        ):
+            yield
+        source.add("")
+        with source.block(_signature("kernel void run", arguments)):
+            for name, (ctype, length) in self._locals.items():
+                source.add(f"local {ctype} own_{name}[{length}];", f"local {ctype} *volatile {name} = own_{name};")
+            source.add(f"work({', '.join(given)}, get_global_id(0), get_global_size(0));")
+
     @property
     def _shares_memory(self) -> bool:
-        return self.program.on_gpu and any(self.locals.lines())
+        return self.program.on_gpu and bool(self._locals)
 
     def _write_loop(self) -> Code:
         code, loop = Code(), self._loop
         first = loop.first_turn
         if self._resume_points is not None:
-            saved = f"{self._resume_points}[get_global_id(0)]"
+            saved = f"{self._resume_points}[{self.item}]"
             code.add(f"uint2 resume = {self.word(Resuming.FLAG)} ? {saved} : (uint2)((uint)({first}), 0U);")
             code.add("uint2 stopped = (uint2)(UINT_MAX, 0U);")
             self.finish.add(f"{saved} = stopped;")
@@ -287,8 +331,7 @@ class Kernel:
         code.add("done:;", self.finish)
         if self.program.on_gpu and self._tallies:
             # Summed in the work-group first: a global atomic from each work-item would cost more than a short query.
-            self.locals.add(f"local uint tallies[{len(self._tallies)}];")
-            self.setup.add(f"FOR_EACH_IN_GROUP(i, {len(self._tallies)}) tallies[i] = 0;")
+            self.local_array("uint", "tallies", len(self._tallies), zeroed=True)
             for index, (name, counter) in enumerate(self._tallies):
                 code.add(f"if ({name}) atomic_add(&tallies[{index}], {name});")
                 self.after_barrier.add(f"if (get_local_id(0) == 0) global_add(&{counter}, tallies[{index}]);")

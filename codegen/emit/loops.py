@@ -30,6 +30,11 @@ class Loop:
         return TILE if self.tile_loads else 1
 
     @property
+    def item(self) -> str:
+        """The work-item's number."""
+        return "get_global_id(0)" if self.on_gpu else "item"
+
+    @property
     def turn(self) -> str:
         """Names the place at which a suspended loop can start again: a row, or all that one pass of the sieve tests."""
         return "row" if self.sieve is None else "base"
@@ -42,7 +47,7 @@ class Loop:
     @property
     def first_turn(self) -> str:
         if not self.on_gpu:
-            return "kern_range_start(rows, get_global_id(0))"
+            return "kern_range_start(rows, item, items)"
         if self.sieve is None:
             return f"get_global_id(0) * {self.tile}"
         return f"get_group_id(0) * get_local_size(0) * {_DEPTH} + get_local_id(0)"
@@ -51,7 +56,7 @@ class Loop:
         """Runs from the turn `first` on."""
         code = Code()
         if not self.on_gpu:
-            code.add("const uint end = kern_range_start(rows, get_global_id(0) + 1);")
+            code.add("const uint end = kern_range_start(rows, item + 1, items);")
             if self.sieve is not None:
                 self._sifted_range(code, self.sieve, first)
             else:

@@ -75,7 +75,7 @@ def _is_ordered_by_words(form: Form) -> bool:
 def _keep_bests(row: Row, merit: str, buffer: WorkBuffer) -> None:
     kernel = row.kernel
     flush = f"global_merge(MERGE_MAX, {kernel.writes(buffer, 'ulong', 'bests')} + bucket % {BUCKETS}, best);"
-    kernel.setup.add("ulong best = 0;", "uint bucket = get_global_id(0);")
+    kernel.setup.add("ulong best = 0;", f"uint bucket = {kernel.item};")
     if not kernel.program.on_gpu:  # which has too few work-items to fill the buckets
         with kernel.code.block(f"if ({row.index} / {_ROWS_OF_A_RUN} != bucket)"):
             kernel.code.add(flush, f"best = 0, bucket = {row.index} / {_ROWS_OF_A_RUN};")

@@ -99,7 +99,7 @@ def _append_in_batches(
             kernel.suspend(first._replace(written=f"{first.written} + {fitting}"))
         kernel.code.add("gathered = 0;")
 
-    kernel.locals.add(f"local ulong batch[{size * width}];")
+    kernel.local_array("ulong", "batch", size * width)
     kernel.setup.add("uint gathered = 0;", *(f"uint {name} = 0;" for name, _ in marks))
     with kernel.code.block("if (gathered == 0)"):
         kernel.code.add(*(f"{name} = {value};" for name, value in marks))
