@@ -18,6 +18,7 @@ class Tuning:
     least_sifted_rows: int = 2_000
     least_contended_rows: int = 20_000  # from which a grouping caches its busiest groups in local memory
     least_cut_rows: int = 2**17  # from which a sort with a limit first finds a cutoff
+    rows_per_sample: int = 64  # in which it looks for one
     gpu_group_size: int = 256
     gpu_groups_per_unit: int = 24  # With 8 the kernels take 15% longer, and with 48, or with groups of 128, no less.
     most_passed_words: int = 96

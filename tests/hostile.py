@@ -19,6 +19,7 @@ HOSTILE = tuning.Tuning(
     least_lookup_rows=0,
     least_sifted_rows=0,
     least_cut_rows=0,
+    rows_per_sample=2,
     least_contended_rows=0,
     sorted_block=8,
     least_radix_rows=64,

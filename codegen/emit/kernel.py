@@ -56,7 +56,6 @@ class Kernel:
         self.functions = Code()
         self.setup = Code()  # once for each work-item, before the loop
         self._loop = Loop(program.on_gpu)
-        self.item = self._loop.item
         self.code = self._loop.body
         self.after_loop = Code()  # once for each work-item that reaches the loop's end
         self.finish = Code()  # once for each work-item, even one that was stopped
@@ -314,7 +313,7 @@ class Kernel:
         code, loop = Code(), self._loop
         first = loop.first_turn
         if self._resume_points is not None:
-            saved = f"{self._resume_points}[{self.item}]"
+            saved = f"{self._resume_points}[{loop.item}]"
             code.add(f"uint2 resume = {self.word(Resuming.FLAG)} ? {saved} : (uint2)((uint)({first}), 0U);")
             code.add("uint2 stopped = (uint2)(UINT_MAX, 0U);")
             self.finish.add(f"{saved} = stopped;")

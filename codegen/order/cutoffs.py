@@ -1,26 +1,29 @@
 """Drops most of the rows that cannot be among a sort's first, before they are written.
 
-A first pass deals the rows into buckets, and keeps the best first key word of each. The n-th best of those is the
-cutoff: n rows are at least as good, so no worse row is among the first n.
+A sample of the rows is sorted first. Its n-th is the cutoff: n rows are at least as early, so no later row is among
+the first n.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import takewhile
 
-from strom_sqla.codegen.buffers import WorkBuffer
 from strom_sqla.codegen.emit.builder import MOST_ROWS, largest
-from strom_sqla.codegen.forms import Form, counting
+from strom_sqla.codegen.emit.kernel import Kernel
+from strom_sqla.codegen.forms import Form, Value, counting
 from strom_sqla.codegen.order.sort_keys import KeyWords
+from strom_sqla.codegen.order.sorting import sort
 from strom_sqla.codegen.pipeline.streams import Row, Step, Stream, private_column
-from strom_sqla.codegen.values.comparisons import codes_ascend
+from strom_sqla.codegen.rows.packing import TOP_BIT
+from strom_sqla.codegen.rows.relations import Relation
+from strom_sqla.codegen.values.comparisons import codes_ascend, compare
 from strom_sqla.plan import expressions as ex
 from strom_sqla.plan import nodes
 from strom_sqla.plan.trees import expressions_of
+from strom_sqla.plan.types import INT8
 
-BUCKETS = 1024  # as in kernels/cutoff.cl. A longer limit finds no cutoff.
-_ROWS_OF_A_RUN = 64  # that go to one bucket on a CPU
 _EXPECTED_ROWS = 2**13
+_WORD = Form(INT8, False, *INT8.limits())
 
 
 def is_cheap_to_repeat(node: nodes.Node) -> bool:
@@ -37,48 +40,70 @@ def cut_off(
     stream: Stream, keys: Sequence[nodes.SortKey], columns: Sequence[ex.Column], keep: int
 ) -> tuple[Stream, Sequence[nodes.SortKey]]:
     """Also returns the keys to sort by. They end with the row's position, so that ties do not all pass."""
-    program = stream.program
-    is_large = stream.estimate >= program.tuning.least_cut_rows
-    if not (is_large and keys and _is_ordered_by_words(stream.form(keys[0].expression))):
+    tuning = stream.program.tuning
+    if stream.estimate < tuning.least_cut_rows or not keys:
         return stream, keys
     computed = [each for each in (*columns, *(key.expression for key in keys)) if each not in stream.stored]
     form = counting("", max(largest(stream.source.size) - 1, 0)).form
     position = private_column(ex.Constant(0, form.type))
     stream = stream.define(position, form, lambda row: row.kernel.value(form, row.index))
     keys = [*keys, nodes.SortKey(position)]
-    leading = list(takewhile(lambda key: _is_ordered_by_words(stream.form(key.expression)), keys))
-
-    def merit(row: Row) -> str:
-        """Higher for an earlier row, so that an empty bucket has the least."""
-        (words := KeyWords()).add(row, leading)
-        return row.kernel.let("ulong", f"~({words.words[0] if words.words else '0UL'})", "merit")
+    stream, column, key = _deciding_key(stream, keys)
+    sample = sort(_sample(stream), [[key]], [column], keep).stream.source
 
     def require(row: Row) -> None:
         for each in computed:  # for their errors
             row.value(each)
-        bests = row.kernel.reads(buffer, "ulong", "bests")
-        cutoff = row.kernel.once("cutoff", "ulong", lambda: f"{bests}[{BUCKETS}]")
-        row.kernel.code.add(f"if ({merit(row)} < {cutoff}) continue;")
+        kernel, value = row.kernel, row.value(column)
+        cutoff, is_known = _nth(kernel, sample, column, keep)
+        kernel.code.add(f"if ({is_known} && {_is_later(kernel, key, value, cutoff)}) continue;")
 
-    buffer = WorkBuffer(BUCKETS + 1, 8, zeroed=True)
-    row = replace(stream, steps=tuple(step for step in stream.steps if not step.counts)).open()
-    _keep_bests(row, merit(row), buffer)
-    program.launch("", ["cutoff"], [buffer], [min(keep, MOST_ROWS)], BUCKETS)
-    estimate = min(stream.estimate, _EXPECTED_ROWS) if keep <= BUCKETS else stream.estimate
+    estimate = min(stream.estimate, max(_EXPECTED_ROWS, keep * tuning.rows_per_sample))
     return stream.thinned(Step(require), estimate).counted(), keys
+
+
+def _deciding_key(stream: Stream, keys: Sequence[nodes.SortKey]) -> tuple[Stream, ex.Column, nodes.SortKey]:
+    """One key that never contradicts them: their first word, or the first of them if that is a text."""
+    leading = list(takewhile(lambda key: _is_ordered_by_words(stream.form(key.expression)), keys))
+    if not leading:
+        stream, (column,) = stream.name([keys[0].expression])
+        return stream, column, replace(keys[0], expression=column)
+
+    def first_word(row: Row) -> Value:
+        (words := KeyWords()).add(row, leading)
+        return row.kernel.value(_WORD, f"(long)(({words.words[0] if words.words else '0UL'}) ^ {TOP_BIT})")
+
+    column = private_column(ex.Constant(0, INT8))
+    return stream.define(column, _WORD, first_word), column, nodes.SortKey(column)
 
 
 def _is_ordered_by_words(form: Form) -> bool:
     return not form.is_text or codes_ascend(form)
 
 
-def _keep_bests(row: Row, merit: str, buffer: WorkBuffer) -> None:
-    kernel = row.kernel
-    flush = f"global_merge(MERGE_MAX, {kernel.writes(buffer, 'ulong', 'bests')} + bucket % {BUCKETS}, best);"
-    kernel.setup.add("ulong best = 0;", f"uint bucket = {kernel.item};")
-    if not kernel.program.on_gpu:  # which has too few work-items to fill the buckets
-        with kernel.code.block(f"if ({row.index} / {_ROWS_OF_A_RUN} != bucket)"):
-            kernel.code.add(flush, f"best = 0, bucket = {row.index} / {_ROWS_OF_A_RUN};")
-    kernel.code.add(f"best = max(best, {merit});")
-    kernel.finish.add(flush)
-    kernel.launch()
+def _sample(stream: Stream) -> Stream:
+    """It takes runs of rows, which are read together, at no regular distance."""
+    step = stream.program.tuning.rows_per_sample
+
+    def choose(row: Row) -> None:
+        row.kernel.code.add(f"if (({row.index} / {step} * 0x9E3779B1U >> 16) % {step}) continue;")
+
+    steps = Step(choose, 1 / step), *(each for each in stream.steps if not each.counts)
+    return replace(stream, steps=steps, estimate=stream.estimate / step, count=None, drops=True)
+
+
+def _nth(kernel: Kernel, ordered: Relation, column: ex.Column, n: int) -> tuple[Value, str]:
+    """Reads it before the loop. Also gives whether there is one."""
+    assert ordered.count
+    with kernel.writing(kernel.setup):
+        last = kernel.let("uint", f"{kernel.word(min(max(n, 1), MOST_ROWS))} - 1", "last")
+        # A halted kernel has no rows, and the sort before it may not have run.
+        is_known = kernel.let("bool", f"rows && {last} < {kernel.count(ordered.count)}", "is_known")
+        value = ordered.columns[column].read_if(kernel, last, is_known)
+    return value, is_known
+
+
+def _is_later(kernel: Kernel, key: nodes.SortKey, value: Value, cutoff: Value) -> str:
+    order = compare(kernel, ex.Comparator.LESS if key.descending else ex.Comparator.GREATER, value, cutoff)
+    later, earlier = (cutoff, value) if key.nulls_first else (value, cutoff)
+    return f"({order.null} ? {later.null} && !{earlier.null} : {order.code})"

@@ -73,11 +73,14 @@ def test_a_call_that_reads_later_rows_gets_them_all(tables):
         ("SELECT kind FROM facts ORDER BY kind LIMIT 5", 0.15),  # which all tie
         ("SELECT id / 3, sum(huge) FROM facts GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 4", 0.34),
         ("SELECT id FROM facts WHERE hot = 2 AND id < 30 ORDER BY day LIMIT 20", 0.01),
-        ("SELECT id FROM facts ORDER BY id DESC LIMIT 1025", 1),
+        ("SELECT id FROM facts ORDER BY id DESC LIMIT 800", 1),
+        ("SELECT note FROM facts ORDER BY note DESC NULLS LAST LIMIT 12", 0.05),
+        ("SELECT id FROM facts ORDER BY note NULLS FIRST, id LIMIT 9", 0.05),  # which are all NULL
+        ("SELECT id FROM facts ORDER BY note NULLS FIRST, id LIMIT 140", 0.3),
     ],
 )
 def test_a_sort_with_a_limit_gets_only_the_rows_within_a_cutoff(tables, monkeypatch, sql, most_sorted):
-    monkeypatch.setattr(tuning, "CURRENT", tuning.Tuning(least_cut_rows=0))
+    monkeypatch.setattr(tuning, "CURRENT", tuning.Tuning(least_cut_rows=0, rows_per_sample=4))
     assert assert_same(tables, sql)
     (sort,) = (each for each in strom_sqla.last_report(tables.engine).operators if each.name == "sort")
     assert sort.rows_in <= most_sorted * 3001
