@@ -233,7 +233,7 @@ class Observer:
             self._settings = settings.changed(self._setting_names, row[-len(self._setting_names) :])
         oids = list(map(itemgetter(3), rows)) if pin else self._oids
         if changes != self._changes:
-            [(self._default_database, self._search_path)] = watched.ask(_SEARCH_PATH)
+            [(self._default_database, self._search_path)] = watched.ask(watched.parsed(_SEARCH_PATH))
             self._read_databases()
         elif oids != self._oids or (self._was_disturbed and not pin):
             self._read_databases()
@@ -251,12 +251,12 @@ class Observer:
 
     @cached_property
     def _execute_pin(self) -> Any:
-        return self._watched.raw.extract_statements(_EXECUTE_PIN)[0]
+        return self._watched.parsed(_EXECUTE_PIN)
 
     def _read_databases(self) -> None:
         self._databases = {
             name: Database(os.path.realpath(path) if path and path != ":memory:" else None, kind == "duckdb")
-            for name, path, kind in self._watched.ask(_DATABASES)
+            for name, path, kind in self._watched.ask(self._watched.parsed(_DATABASES))
         }
         self._watched.instance.paths = tuple(path for path, native in self._databases.values() if path and native)
 
@@ -265,5 +265,5 @@ class Observer:
         if (pin, reads_settings) not in self._queries:
             values = f", {settings.select_list(self._setting_names)}" * reads_settings
             text = QUERY_NUMBER + _PIN_COLUMNS * pin + values + _PIN_SOURCE * pin
-            [self._queries[pin, reads_settings]] = self._watched.raw.extract_statements(text)
+            self._queries[pin, reads_settings] = self._watched.parsed(text)
         return self._queries[pin, reads_settings]

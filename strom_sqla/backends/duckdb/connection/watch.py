@@ -28,6 +28,7 @@ from strom_sqla.backends.duckdb.connection.instance import QUERY_NUMBER, Counter
 from strom_sqla.backends.duckdb.connection.named_writes import Stretch, begin_stretch, end_stretch
 from strom_sqla.backends.duckdb.connection.signature import DatabaseSignature, close_deleted, database_signature
 from strom_sqla.backends.results import Query
+from strom_sqla.lru import LruCache
 
 Outcome = TypeVar("Outcome")
 _CONNECTIONS = f"{QUERY_NUMBER}, count FROM system.main.duckdb_connection_count()"
@@ -46,6 +47,7 @@ _REGISTERING = frozenset({"create_function", "remove_function", "load_extension"
 _WRITING = _REGISTERING | {"append", "unregister", "checkpoint", "install_extension"}
 _WRITING |= {"register_filesystem", "unregister_filesystem"}
 _RUNNING_SQL = ("sql", "query", "from_query")
+_parsed: LruCache[Any] = LruCache(64)
 
 
 class Scope(NamedTuple):
@@ -85,11 +87,11 @@ class WatchedConnection:
     def __init__(self, raw: duckdb.DuckDBPyConnection, name: str | None = None, *, exclusive: bool) -> None:
         self._attach(raw, exclusive)
         if exclusive:  # DuckDB's own methods parse their word each time, which is a fifth of what they take.
-            begin, rollback = raw.extract_statements("BEGIN; ROLLBACK")
+            begin, rollback = self.parsed("BEGIN"), self.parsed("ROLLBACK")
             self._raw_begin, self._raw_rollback = partial(raw.execute, begin), partial(raw.execute, rollback)
         self.path: str | None = None
         with suppress(duckdb.Error):
-            [(path,)] = raw.execute(_PATH).fetchall()
+            [(path,)] = raw.execute(self.parsed(_PATH)).fetchall()
             self.path = os.path.realpath(path) if path and os.path.isfile(path) else None
         self.instance = join_instance(self, name, self.path)
         if self.path and not self.instance.paths:
@@ -351,6 +353,10 @@ class WatchedConnection:
         """Runs one query of the user's."""
         self.use()
         return self.count(query)
+
+    def parsed(self, text: str) -> Any:
+        """For a statement that every connection runs. Parsing takes a third of a short one's time."""
+        return _parsed.get(text) or _parsed.put(text, self.raw.extract_statements(text)[0])
 
     def ask(self, query: Any, parameters: Any = None) -> list[Any]:
         return self.count(lambda: self.raw.execute(query, parameters).fetchall())
