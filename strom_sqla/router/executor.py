@@ -127,7 +127,7 @@ class Executor:
             return None
         prepared, snapshot = presumed
         warm = prepared.warm(snapshot, device, request)
-        description = prepared.descriptions.known(request)
+        description = prepared.descriptions.known(statement)
         if warm is None or description is None or not warm.executable.runnable.is_brief:
             return None
         self.databases.add(context.database)
@@ -153,7 +153,7 @@ class Executor:
                 gate.before_planning(context, request)
             started, checked_at = perf_counter(), staleness.clock()
             prepared, snapshot = (shape or shape_of(statement, request)).prepare(context, statement, request)
-            description = prepared.descriptions.get(context, request)
+            description = prepared.descriptions.get(context, statement, request)
             if request.is_enclosed:
                 require_enclosable(prepared.plan, description)
             report.timings["plan"] = perf_counter() - started

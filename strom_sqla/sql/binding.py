@@ -18,6 +18,7 @@ from strom_sqla.sql.parser import parse
 from strom_sqla.sql.row_conditions import OddColumns, Rechecks, RowCondition
 from strom_sqla.sql.rules import Rules
 from strom_sqla.sql.text.statement import Statement
+from strom_sqla.sql.typing.magnitudes import settle_magnitudes
 from strom_sqla.sql.typing.operators import Operators
 from strom_sqla.sql.typing.parameters import Parameters, Recipe, Session
 
@@ -26,6 +27,7 @@ from strom_sqla.sql.typing.parameters import Parameters, Recipe, Session
 class BoundStatement:
     plan: Node  # its outputs are the result's columns
     _recipe: Recipe
+    shown_slots: tuple[int, ...]  # of the literals that the names of the result's columns may show
     row_conditions: tuple[RowCondition, ...]  # by Rechecked.number
     intervals_compare_by_length: bool
     prefers_database: bool
@@ -87,9 +89,11 @@ def bind(
         if used_once := {key for key, uses in binder.uses.items() if uses == 1}:
             parameters = Parameters(statement.literals)
             plan = _plan(query, statement, binder := binder_for(used_once))
+        plan = settle_magnitudes(plan, parameters)
+        shown = tuple(sorted(set(range(len(statement.literals))) - syntax.slots_that_choose_rows(query)))
         conditions = tuple(binder.rechecks.conditions if binder.rechecks else ())
         facts = prefers_database, binder.has_alternative and not prefers_database, binder.reads_beside
-        return BoundStatement(plan, parameters.recipe, conditions, rules.intervals_compare_by_length, *facts)
+        return BoundStatement(plan, parameters.recipe, shown, conditions, rules.intervals_compare_by_length, *facts)
     except Declined as declined:
         reasons = declined.reasons
     except RecursionError:

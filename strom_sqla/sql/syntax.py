@@ -374,6 +374,25 @@ def walk(node: object, enter_queries: bool = False) -> Iterator[object]:
             pending.extend(vars(current).values())
 
 
+def slots_that_choose_rows(node: object) -> set[int]:
+    """Those of a query's conditions and limits, but for any within an output, whose name may show them."""
+    choosing: object = None
+    below: tuple[object, ...] = ()
+    match node:
+        case Query():
+            choosing, below = (node.limit, node.offset), (node.body, *node.common_tables)
+        case Select():
+            choosing, below = (node.where, node.having, node.qualify), (node.source,)
+        case Join():
+            choosing, below = node.on, (node.left, node.right)
+        case SetOperation():
+            below = node.operands
+        case Derived() | CommonTable():
+            below = (node.query,)
+    own = {part.index for part in walk(choosing, enter_queries=True) if isinstance(part, Slot)}
+    return own.union(*map(slots_that_choose_rows, below))
+
+
 def spelling(node: object, literal_class: Callable[[int], Hashable]) -> Hashable:
     """A value that is equal for expressions that are written alike, but for the values of their literals."""
     if isinstance(node, Slot):

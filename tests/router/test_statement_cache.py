@@ -3,6 +3,7 @@
 import pytest
 
 from strom_sqla import sql
+from strom_sqla.backends.duckdb import results
 from strom_sqla.execution import PreparedPlan
 from strom_sqla.lru import LruCache
 from tests.database import Failure, assert_declined, assert_same, assert_same_error, compare
@@ -35,6 +36,35 @@ def test_names_and_types_follow_the_literals(shop):
         assert_same(shop, f"SELECT sum(price * {factor}) FROM sales")
     for region in ("north", "south"):
         assert_same(shop, f"SELECT count(CASE WHEN region = '{region}' THEN id END) FROM sales")
+
+
+def test_numbers_of_any_magnitude_share_a_plan_where_they_are_only_compared(database, calls):
+    create_sales(database)
+    binds, query = calls(sql, "bind"), "SELECT count(*) FROM sales WHERE price < {} + 1 AND id NOT IN ({}, {})"
+    for numbers in (3, 70_000, 5), (500, 4, 300), (70_000, 0, 2_000_000_000):
+        assert_same(database, query.format(*numbers))
+    assert len(binds) == 1
+
+
+def test_a_magnitude_that_widens_arithmetic_or_a_type_gets_another_plan(database, calls):
+    database.run("CREATE TABLE t AS SELECT CAST(n AS SMALLINT) AS n FROM generate_series(-90, 120) AS numbers(n)")
+    binds = calls(sql, "bind")
+    for number in 100, 7, 17_000_000, 40_000:
+        assert_same(database, f"SELECT sum(CAST(n AS INTEGER) * {number}) AS total, max(n + {number}) AS most FROM t")
+    assert len(binds) == 2
+    for number in 100, 65_636:  # whose low bits are equal
+        assert assert_same(database, f"SELECT count(*) FROM t WHERE n = {number}") == [(int(number == 100),)]
+
+
+def test_a_result_is_described_again_only_for_literals_that_its_names_may_show(duckdb_database, calls):
+    create_sales(duckdb_database)
+    described = calls(results, "describe")
+    query = "SELECT *, (SELECT max(id) FROM sales WHERE id < {}) FROM (SELECT sum(id + {}) FROM sales WHERE id > {})"
+    counts = []
+    for numbers in (1, 2, 3), (1, 2, 4), (1, "02", 4), (5, 2, 4):
+        assert_same(duckdb_database, query.format(*numbers))
+        counts.append(len(described))
+    assert counts == [1, 1, 2, 3]
 
 
 def test_a_refusal_is_remembered(database, calls):

@@ -68,7 +68,7 @@ class PreparedStatement:
         self.columns = {table: keys for table, keys in self._scanned.items() if not table.is_input}
         self.inputs = {table: keys for table, keys in self._scanned.items() if table.is_input}
         self.computed = tuple(dict.fromkeys(key.name for keys in self.columns.values() for key in with_formulas(keys)))
-        self.descriptions = Descriptions(self.plan)
+        self.descriptions = Descriptions(self.plan, bound.shown_slots)
         self.with_rechecks: LruCache[PreparedStatement] = LruCache(_KEPT_EXECUTABLES)  # by the columns with odd rows
         # Each holds an executable, or the reasons why there can be none.
         self._by_versions: LruCache[Executable | tuple[Reason, ...]] = LruCache(_KEPT_EXECUTABLES)

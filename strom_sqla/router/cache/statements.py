@@ -15,6 +15,7 @@ from strom_sqla.options import Mode
 from strom_sqla.reasons import Cause, Reason
 from strom_sqla.router.cache.prepared import PreparedStatement, SampleValues
 from strom_sqla.router.request import Patience, Request, Unprepared
+from strom_sqla.sql.text.literals import without_magnitudes
 from strom_sqla.sql.text.statement import weight_of
 from strom_sqla.sql.text.user_tables import reads_user_tables
 
@@ -104,7 +105,7 @@ class Shape:
             if snapshot is None:
                 raise Declined(Cause.CHANGED_MEANWHILE("The catalog changed while the statement was being planned."))
             prepared = PreparedStatement(bound, self._samples, self._replan)
-            prepared.descriptions.get(context, request)
+            prepared.descriptions.get(context, statement, request)
         except sql.Unbindable as declined:
             asked = catalog.assumptions()
             self._keep(variant(declined.fits, None if asked.has_refusal else asked, declined.reasons))
@@ -131,7 +132,7 @@ _samples: LruCache[SampleValues] = LruCache(_KEPT_SHAPES)  # by the text around 
 def shape_of(statement: sql.Statement, request: Request) -> Shape:
     if statement.reasons:  # Such statements share one shape, whatever they read.
         return Shape(request.options.mode is not Mode.STRICT or reads_user_tables(request.sql))
-    key = (request.adapter.style, statement.shape)
+    key = (request.adapter.style, without_magnitudes(statement.shape))
     if (shape := _shapes.get(key)) is None:
         if (samples := _samples.get(statement.pieces)) is None:
             samples = _samples.put(statement.pieces, LruCache(_KEPT_SAMPLES), weight_of(statement))

@@ -197,7 +197,7 @@ class Splitter(Generic[Stage]):
         return self.context.results.column_types(*asked, self.context.describe(*asked))
 
     def _finishing(self, variant: _Variant, split: Split) -> Finishing:
-        description = variant.descriptions.get(self.context, self.request)
+        description = variant.descriptions.get(self.context, self.statement, self.request)
         return Finishing(variant, split, self.statement, self.request, description)
 
     def _is_faithful(self, finishing: Finishing) -> bool:

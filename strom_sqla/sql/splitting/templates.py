@@ -37,7 +37,11 @@ class Template:
     def statement(self, whole: Statement) -> Statement:
         literals = whole.literals + self.extra
         shape = "\0".join([whole.shape, str(self.slots), *self.pieces])
-        return Statement(shape, True, tuple(literals[slot] for slot in self.slots), self.pieces)
+        spellings = tuple(map(self._spellings(whole).__getitem__, self.slots))
+        return Statement(shape, True, tuple(literals[slot] for slot in self.slots), self.pieces, spellings=spellings)
+
+    def _spellings(self, whole: Statement) -> list[str | Placeholder]:
+        return [*whole.spellings, *(str(literal.value) for literal in self.extra)]
 
     def sql(
         self, whole: Statement, given: Any, style: ParameterStyle, rows: Sequence[str | tuple[str]] = ()
@@ -46,7 +50,7 @@ class Template:
 
         `rows` is SQL, with each of its own parameters' values in a tuple.
         """
-        spellings = [*whole.spellings, *(str(literal.value) for literal in self.extra)]
+        spellings = self._spellings(whole)
         parts: list[str | tuple[str] | Placeholder] = [self.pieces[0]]
         for slot, piece in zip(self.slots, self.pieces[1:], strict=True):
             parts += [*(rows if slot == ROWS_SLOT else [spellings[slot]]), piece]

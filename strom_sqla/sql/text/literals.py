@@ -72,6 +72,11 @@ def integer(value: int, form: Form, least_bits: int = 32) -> Literal:
     return _literal(form, SqlType(Kind.INTEGER, max(bits, least_bits)), value, f"{'-' * (value < 0)}:{bits}")
 
 
+def without_magnitudes(shape: str) -> str:
+    """Gives all integers of one type and sign one class."""
+    return shape.replace(":8\0", ":32\0").replace(":16\0", ":32\0")
+
+
 def _decimal(value: Decimal, form: Form, precision: int, scale: int) -> Literal:
     if precision > MAX_DIGITS:
         return unreadable(f"A number has more than {MAX_DIGITS} digits.")

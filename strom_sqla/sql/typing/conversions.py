@@ -133,9 +133,7 @@ class Conversions:
         if not self._adapts(value) or target.kind is not Kind.INTEGER:
             return False
         low, high = target.limits()
-        if isinstance(value, Parameter) and value.bounds and low <= value.bounds[0] and value.bounds[1] <= high:
-            return True
-        return self.rely(value, lambda number: bool(low <= number <= high))
+        return holds(target, value.type) or self.rely(value, lambda number: bool(low <= number <= high))
 
     def _adapts(self, value: Expression) -> bool:
         return self.rules.numbers.literals_adapt and value.type.kind is Kind.INTEGER and id(value) in self._written

@@ -193,6 +193,11 @@ class Parameters:
             raise _invalid(value.type)
         return result  # type: ignore[no-any-return]
 
+    def rely_on_bounds(self, parameter: Parameter) -> None:
+        assert parameter.bounds
+        recipe, (low, high) = self.recipe, parameter.bounds
+        self.observe(lambda literals: _attempt(lambda v: low <= v <= high, recipe.value(parameter.index, literals)))
+
     def fingerprint(self, value: Expression) -> Expression:
         """Equal for expressions that differ only in which of two equal literals they hold."""
         if isinstance(value, Parameter):
