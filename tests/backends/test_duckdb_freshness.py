@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import duckdb
 import pytest
 
+from strom_sqla.backends.duckdb import freshness
 from strom_sqla.backends.duckdb.connection.effects import Effect, effect_of
 from strom_sqla.backends.duckdb.connection.instance import CounterReading
 from strom_sqla.errors import Declined
@@ -192,9 +193,12 @@ def test_another_connection_replaces_the_only_database(connect_duckdb, path, tmp
     assert assert_fresh(client).column() == [2]
 
 
-@pytest.mark.parametrize(("is_watched", "checks"), [(True, 2), (False, 1)])
-def test_a_change_that_was_under_way_at_the_last_check_is_seen(connect_duckdb, path, is_watched, checks):
+@pytest.mark.parametrize(("is_watched", "checks", "pause"), [(True, 2, 0), (False, 1, 0), (False, 5, 1)])
+def test_a_change_that_was_under_way_at_the_last_check_is_seen(
+    connect_duckdb, path, monkeypatch, is_watched, checks, pause
+):
     client, seen = connect_duckdb(path), []
+    monkeypatch.setattr(freshness, "monotonic", lambda: 1 + pause * (len(seen) == checks))
     other = connect_duckdb(path).connection if is_watched else duckdb.connect(path)
 
     def check():

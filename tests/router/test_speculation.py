@@ -7,12 +7,19 @@ import duckdb
 import pytest
 
 from strom_sqla import dbapi, last_report
+from strom_sqla.backends.duckdb import freshness
 from strom_sqla.backends.duckdb.connection import instance
 from strom_sqla.backends.duckdb.dialect import settings
 from strom_sqla.backends.duckdb.freshness import VERSION, Observer
 from strom_sqla.execution import prepared
 
 TOTAL = "SELECT sum(n) FROM t WHERE n > 0"
+
+
+@pytest.fixture(autouse=True)
+def no_time_passes(monkeypatch):
+    """With time, a check reads the settings again."""
+    monkeypatch.setattr(freshness, "monotonic", lambda: 1.0)
 
 
 @pytest.fixture(params=[0, 6], ids=["once", "until the check is prepared"])

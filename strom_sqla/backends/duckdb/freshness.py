@@ -5,6 +5,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from operator import itemgetter
+from time import monotonic
 from typing import Any, NamedTuple
 
 import duckdb
@@ -30,6 +31,7 @@ _PIN_SOURCE = " FROM pragma_database_size() AS sizes POSITIONAL JOIN system.main
 _PREPARE_PIN = f"PREPARE strom_sqla_check AS SELECT $1::UBIGINT AS id{_PIN_COLUMNS}, $2::UBIGINT AS pin{_PIN_SOURCE}"
 _EXECUTE_PIN = "EXECUTE strom_sqla_check(system.main.current_query_id(), current_query_id())"
 _PINS_BEFORE_PREPARING = 3
+_LEAST_DOUBT_SECONDS = 0.05
 _STRETCHES = 32  # of named writes in a row, after which following them is not worth what it costs a small transaction
 _SEARCH_PATH = "SELECT system.main.current_database(), system.main.current_setting('search_path')"
 _PIN_ATTACHED = "SELECT 1 FROM system.main.duckdb_schemas()"
@@ -86,6 +88,8 @@ class Observer:
         self._reading: CounterReading | None = None
         self._last_change: object = None
         self._was_disturbed = True
+        # An unknown statement may still have been under way. So the settings are read again at doubling distances.
+        self._disturbed_at = self._doubt_at = 0.0
         self._expects_no_commit = False  # in the next look
         self._quiet_pins = 0  # in a row, since this connection last may have changed something
 
@@ -211,10 +215,10 @@ class Observer:
 
     def _observe(self, transaction: Transaction, pin: bool) -> list[Any]:
         """Reads the statement counter, and the settings and attached databases if anyone may have changed them."""
-        watched = self._watched
+        watched, now = self._watched, monotonic()
         has_changed = (changes := watched.changes) != self._changes
         # Where another engine was busy before the last look it will be again, so ask for everything at once.
-        reads_settings = has_changed or self._was_disturbed
+        reads_settings = has_changed or self._was_disturbed or now >= self._doubt_at
         if has_changed:
             self._quiet_pins = 0
             names = settings.watched_names(watched.ask) if watched.writes else settings.usual_names()
@@ -229,6 +233,8 @@ class Observer:
             watched.writes += self._was_disturbed
             changes = watched.changes
         if reads_settings or self._was_disturbed:
+            self._disturbed_at = now if self._was_disturbed else self._disturbed_at
+            self._doubt_at = now + max(now - self._disturbed_at, _LEAST_DOUBT_SECONDS)
             row = rows[0] if reads_settings else watched.ask(self._query(pin=False, reads_settings=True))[0]
             self._settings = settings.changed(self._setting_names, row[-len(self._setting_names) :])
         oids = list(map(itemgetter(3), rows)) if pin else self._oids
