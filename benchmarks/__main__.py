@@ -41,6 +41,7 @@ def _options(arguments: list[str] | None) -> argparse.Namespace:
     add("--queries", type=_numbers, help="such as 1,3,5-8 (default: all)")
     add("--runs", type=int, default=3, help="runs after the first, each with new literals (default: 3)")
     add("--seed", type=int, default=1, help="of the first run's literals; each later run takes the next (default: 1)")
+    add("--repeat", action="store_true", help="later runs keep the first one's literals")
     add("--mode", choices=["auto", "always"], default="always", help="auto is warmed after run 1 (default: always)")
     add("--json", type=Path, metavar="FILE", help="write every run there, after each query")
     add("--data", type=Path, metavar="FOLDER", help="keep DuckDB's data there, and use it again")
@@ -83,7 +84,7 @@ def _record(path: Path | None, setup: dict[str, object], **lists: list[object]) 
 def main(arguments: list[str] | None = None) -> int:
     options = _options(arguments)
     workload = _workload(options)
-    seeds = range(options.seed, options.seed + 1 + options.runs)
+    seeds = [options.seed + run * (not options.repeat) for run in range(1 + options.runs)]
     texts = {number: [workload.query(number, seed, options.scale) for seed in seeds] for number in options.queries}
     load = partial(workload.load, scale=options.scale)
     if options.parquet:
