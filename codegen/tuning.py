@@ -17,6 +17,7 @@ class Tuning:
     least_lookup_rows: int = 50_000
     least_sifted_rows: int = 2_000
     least_contended_rows: int = 20_000  # from which a grouping caches its busiest groups in local memory
+    least_prefetched_slots: int = 2**15  # of groups on a CPU; fewer stay in a core's cache
     least_cut_rows: int = 2**17  # from which a sort with a limit first finds a cutoff
     rows_per_sample: int = 64  # in which it looks for one
     gpu_group_size: int = 256

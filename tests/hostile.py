@@ -18,6 +18,7 @@ HOSTILE = tuning.Tuning(
     rows_per_shared_entry=0,
     least_lookup_rows=0,
     least_sifted_rows=0,
+    least_prefetched_slots=0,
     least_cut_rows=0,
     rows_per_sample=2,
     least_contended_rows=0,

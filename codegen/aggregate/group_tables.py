@@ -10,11 +10,11 @@ from strom_sqla.codegen.buffers import Size, Unit, WorkBuffer
 from strom_sqla.codegen.emit.builder import MOST_ROWS
 from strom_sqla.codegen.emit.code import Code
 from strom_sqla.codegen.emit.kernel import Kernel
-from strom_sqla.codegen.forms import Form, Value
+from strom_sqla.codegen.forms import Form, Value, counting
 from strom_sqla.codegen.layout import Layout
 from strom_sqla.codegen.rows.packing import pack
 from strom_sqla.codegen.rows.relations import Reader, packed_readers, row_buffer
-from strom_sqla.codegen.values.comparisons import hash_of
+from strom_sqla.codegen.values.comparisons import hash_of, key_of
 from strom_sqla.codegen.values.conversions import referenced_text
 
 _SLOTS_PER_GROUP = 2
@@ -28,6 +28,11 @@ def _radix(form: Form) -> int:
     return form.span + form.nullable
 
 
+def pair_keys(kernel: Kernel, slot: str, value: Value) -> list[Value]:
+    """Of the table that tells whether a group has had a value before."""
+    return [counting(slot, MOST_ROWS - 1), *key_of(kernel, value)]
+
+
 class DirectTable:
     """The slot is the keys read as the digits of one number. NULL is the digit after the greatest value."""
 
@@ -37,15 +42,19 @@ class DirectTable:
         self._forms = [key.form for key in keys]
         self.slots = prod(map(_radix, self._forms))
         self.size: Size = self.slots
-        self.slot = "0"
+        self.slot = self.slot_of(kernel, keys)
+        if keys:
+            kernel.code.add(f"if ({self.slot} >= (uint){kernel.word(self.slots)}) continue;  // only after a fault")
+
+    def slot_of(self, kernel: Kernel, keys: Sequence[Value]) -> str:
+        slot = "0"
         for key in keys:
             digit = f"(uint)({key.code} - {kernel.word(key.form.low)})"
             if key.form.nullable:
                 digit = key.unless_null(digit, f"(uint){kernel.word(key.form.span)}")
-            above = "" if self.slot == "0" else f"{self.slot} * (uint){kernel.word(_radix(key.form))} + "
-            self.slot = kernel.let("uint", above + digit, "slot")
-        if keys:
-            kernel.code.add(f"if ({self.slot} >= (uint){kernel.word(self.slots)}) continue;  // only after a fault")
+            above = "" if slot == "0" else f"{slot} * (uint){kernel.word(_radix(key.form))} + "
+            slot = kernel.let("uint", above + digit, "slot")
+        return slot
 
     @staticmethod
     def suits(kernel: Kernel, keys: Sequence[Value], groups: float) -> bool:
@@ -87,9 +96,13 @@ class HashTable:
         self._words = [kernel.let("ulong", f"KEY_PRESENT | {word}", "key") for word in pack(self._layout, kernel, keys)]
         self._keys = keys
         self._mask = f"(uint)({kernel.word(self._capacity)} - 1)"
-        self.slot = kernel.variable("uint", f"{hash_of(kernel, list(keys))} & {self._mask}", "slot")
+        self.slot = self.slot_of(kernel, keys)
         self.is_new = kernel.variable("bool", "false", "is_new")
         self._search: Code = kernel.code.place()
+
+    def slot_of(self, kernel: Kernel, keys: Sequence[Value]) -> str:
+        """Where the search for them starts."""
+        return kernel.variable("uint", f"{hash_of(kernel, list(keys))} & {self._mask}", "slot")
 
     def complete(self, kernel: Kernel, state_words: int) -> WorkBuffer:
         """Writes the search, now that the size of a slot is known."""

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
 from strom_sqla.codegen.aggregate.accumulators import Accumulators, Finish, Merge, finished_form, fits_a_word
-from strom_sqla.codegen.aggregate.group_tables import DirectTable, HashTable
+from strom_sqla.codegen.aggregate.group_tables import DirectTable, HashTable, pair_keys
 from strom_sqla.codegen.aggregate.group_updates import update_groups
+from strom_sqla.codegen.aggregate.prefetching import Keyed, prefetch
 from strom_sqla.codegen.buffers import Builtin, Count, WorkBuffer
-from strom_sqla.codegen.emit.builder import MOST_ROWS
 from strom_sqla.codegen.emit.code import either
 from strom_sqla.codegen.emit.kernel import Kernel
-from strom_sqla.codegen.forms import Form, Value, counting
+from strom_sqla.codegen.forms import Form, Value
 from strom_sqla.codegen.pipeline.row_sink import materialize
 from strom_sqla.codegen.pipeline.streams import Row, Step, Stream
 from strom_sqla.codegen.rows.relations import Reader, Relation, row_word
@@ -43,6 +43,7 @@ def aggregate(stream: Stream, node: Aggregate, groups: float) -> Stream:
     contests: list[tuple[AggregateCall, int]] = []
     kept: dict[Column, Value] = {}
     distinct: dict[Value, Value] = {}
+    pairs: list[Keyed] = []
     for call in calls:
         value = row.value(call.arguments[0], "argument") if call.arguments else None
         if value is not None and not fits_a_word(call.reduction, value.form):
@@ -53,7 +54,8 @@ def aggregate(stream: Stream, node: Aggregate, groups: float) -> Stream:
         else:
             if value is not None and call.distinct:
                 if value not in distinct:
-                    distinct[value] = _first_time(row, stream, table.slot, value)
+                    distinct[value], seen = _first_time(kernel, stream, table.slot, value)
+                    pairs.append(Keyed(call.arguments, seen, seen.complete(kernel, 0)))
                 value = distinct[value]
             finishes[call.output] = state.reduce(call.reduction, value, call.output.type)
     finishes.update(zip(kept, state.keep(list(kept.values())), strict=True))
@@ -63,6 +65,7 @@ def aggregate(stream: Stream, node: Aggregate, groups: float) -> Stream:
     update_groups(kernel, table, buffer, state.terms, groups, stream.estimate)
     for call, word in contests:
         _compete(row, stream, call, buffer, table.slot, table.key_words + word)
+    prefetch(kernel, stream, Keyed(keys, table, buffer), groups, pairs)
     kernel.launch()
 
     readers = iter(table.key_readers(buffer))
@@ -104,13 +107,10 @@ def _prepare(stream: Stream, node: Aggregate) -> tuple[Stream, list[Column], lis
     return stream, keys, calls
 
 
-def _first_time(row: Row, stream: Stream, slot: str, value: Value) -> Value:
-    """The value, or NULL if its group has had it before."""
-    kernel = row.kernel
-    keys: Sequence[Value] = [counting(slot, MOST_ROWS - 1), *key_of(kernel, value)]
-    seen = HashTable(kernel, keys, min(stream.estimate, 2**24), stream.most)
-    seen.complete(kernel, 0)
-    return Value(value.form.or_null(), value.code, either(value.null, f"(!{seen.is_new})"))
+def _first_time(kernel: Kernel, stream: Stream, slot: str, value: Value) -> tuple[Value, HashTable]:
+    """The value, or NULL if its group has had it before; and the table that knows."""
+    seen = HashTable(kernel, pair_keys(kernel, slot, value), min(stream.estimate, 2**24), stream.most)
+    return Value(value.form.or_null(), value.code, either(value.null, f"(!{seen.is_new})")), seen
 
 
 def _argument_reader(stream: Stream, call: AggregateCall) -> Reader:
