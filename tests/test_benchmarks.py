@@ -22,6 +22,7 @@ from benchmarks import (
     exchange,
     live,
     overheads,
+    packing,
     pgbench,
     table,
     tpch,
@@ -207,6 +208,8 @@ def test_clickbench_takes_its_queries_from_a_file(tmp_path, capsys):
     assert "Routes: 1 device." in capsys.readouterr().out
 
 
-def test_clients(capsys):
-    assert clients.main(["--scale=0.01", "--queries", "6", "--clients=2", "--seconds=0.5"]) == 0
-    assert re.search(r"[1-9]\d* from one client", capsys.readouterr().out)
+def test_smaller_and_plain_columns(capsys, monkeypatch):
+    monkeypatch.setattr(tpch, "NUMBERS", [6])
+    monkeypatch.setenv("STROM_PACKING", "")  # It sets that.
+    assert packing.main(["--scale=0.01"]) == 0
+    assert capsys.readouterr().out.count("on the device alone: 1 of 1.") == 2
