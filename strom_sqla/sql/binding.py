@@ -90,7 +90,7 @@ def bind(
             parameters = Parameters(statement.literals)
             plan = _plan(query, statement, binder := binder_for(used_once))
         plan = settle_magnitudes(plan, parameters)
-        shown = tuple(sorted(set(range(len(statement.literals))) - syntax.slots_that_choose_rows(query)))
+        shown = tuple(sorted(set(range(len(statement.literals))) - syntax.unshown_slots(query)))
         conditions = tuple(binder.rechecks.conditions if binder.rechecks else ())
         facts = prefers_database, binder.has_alternative and not prefers_database, binder.reads_beside
         return BoundStatement(plan, parameters.recipe, shown, conditions, rules.intervals_compare_by_length, *facts)

@@ -374,23 +374,24 @@ def walk(node: object, enter_queries: bool = False) -> Iterator[object]:
             pending.extend(vars(current).values())
 
 
-def slots_that_choose_rows(node: object) -> set[int]:
-    """Those of a query's conditions and limits, but for any within an output, whose name may show them."""
-    choosing: object = None
+def unshown_slots(node: object) -> set[int]:
+    """Those that no column's name can show: of a query's conditions, limits and outputs with an alias."""
+    unshown: object = None
     below: tuple[object, ...] = ()
     match node:
         case Query():
-            choosing, below = (node.limit, node.offset), (node.body, *node.common_tables)
+            unshown, below = (node.limit, node.offset), (node.body, *node.common_tables)
         case Select():
-            choosing, below = (node.where, node.having, node.qualify), (node.source,)
+            named = tuple(item for item in node.items if item.alias)
+            unshown, below = (node.where, node.having, node.qualify, named), (node.source,)
         case Join():
-            choosing, below = node.on, (node.left, node.right)
+            unshown, below = node.on, (node.left, node.right)
         case SetOperation():
             below = node.operands
         case Derived() | CommonTable():
             below = (node.query,)
-    own = {part.index for part in walk(choosing, enter_queries=True) if isinstance(part, Slot)}
-    return own.union(*map(slots_that_choose_rows, below))
+    own = {part.index for part in walk(unshown, enter_queries=True) if isinstance(part, Slot)}
+    return own.union(*map(unshown_slots, below))
 
 
 def spelling(node: object, literal_class: Callable[[int], Hashable]) -> Hashable:

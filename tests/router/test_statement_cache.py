@@ -67,6 +67,23 @@ def test_a_result_is_described_again_only_for_literals_that_its_names_may_show(d
     assert counts == [1, 1, 2, 3]
 
 
+def test_a_name_in_a_comment_is_no_alias(duckdb_database):
+    create_sales(duckdb_database)
+    for number in 1, 2:
+        assert_same(duckdb_database, f'SELECT max(id + {number}) FROM sales -- "max((id + 1))"')
+
+
+def test_a_plan_with_rechecks_serves_only_the_magnitudes_that_it_was_made_for(database):
+    database.run(
+        "CREATE TABLE t AS SELECT n::int AS id, DATE '2020-01-01' + n::int AS v FROM generate_series(1, 99) z(n)"
+    )
+    query = "SELECT sum(id::bigint * {}) AS total FROM t WHERE v < DATE '2020-03-01'"
+    assert_same(database, query.format(2_000_000_000))
+    database.run("INSERT INTO t VALUES (500, 'infinity')")
+    assert_same(database, query.format(7))
+    assert assert_same(database, query.format(2_000_000_000)) == [(3_540_000_000_000,)]
+
+
 def test_a_refusal_is_remembered(database, calls):
     binds = calls(sql, "bind")
     with create_sales(database).engine.connect() as connection:

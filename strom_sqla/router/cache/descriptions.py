@@ -34,7 +34,7 @@ class Descriptions:
             description = context.describe(request.sql, request.parameters)
             if self._plan:
                 _compare_types(self._plan, description)
-            if any(_MAY_SHOW_A_LITERAL.search(name) and f'"{name}"' not in request.sql for name in description.names):
+            if any(map(_MAY_SHOW_A_LITERAL.search, description.names)):
                 self._by_literals.put(self._shown(statement), description)
             else:
                 self._of_all = description

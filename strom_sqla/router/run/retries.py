@@ -96,7 +96,7 @@ def _with_rechecks(invocation: Invocation, fault: Declined) -> Invocation:
     may_help = odd or (isinstance(fault, KernelFault) and fault.kind is Fault.CANNOT_HOLD)
     if prepared.bound.row_conditions or not may_help:
         raise fault
-    if (marked := prepared.with_rechecks.get(odd)) is None:
+    if (marked := prepared.with_rechecks.get(odd)) is None or not marked.bound.fits(statement):
         catalog = context.catalog()
         bound = sql.bind(statement, catalog, catalog.rules, odd, prepared.bound.prefers_database)
         marked = prepared.with_rechecks.put(odd, PreparedStatement(bound, prepared.samples))
