@@ -139,14 +139,17 @@ def test_a_dictionary_is_in_the_order_of_the_collation(connect_postgres):
     assert [value.decode() for value in dictionary.values] == [a for (a,) in client.run("SELECT a FROM t ORDER BY a")]
 
 
-def test_numbers_at_the_edges_of_narrower_types_are_fetched_unchanged(duckdb_database, monkeypatch):
+def test_numbers_at_the_edges_of_narrower_types_are_fetched_unchanged(duckdb_database, monkeypatch, tmp_path):
+    monkeypatch.setattr("strom_sqla.backends.duckdb.files.SETTLING_NS", 0)
     monkeypatch.setattr("strom_sqla.backends.duckdb.load.fetch.LEAST_NARROWED_ROWS", 0)
     edges = [sign * 2**bits + step for bits in (7, 15, 31) for sign in (1, -1) for step in (-1, 0)]
     values = [f"{edge}::BIGINT" for edge in edges] + [f"({edge} * 0.01)::DECIMAL(14, 2)" for edge in edges]
     values += ["NULL::BIGINT", "200::UBIGINT", f"{2**64 - 1}::UBIGINT"]
     columns = ", ".join(f"if(i = 1, {value}, NULL) AS c{at}" for at, value in enumerate(values))
     duckdb_database.run(f"CREATE TABLE t AS SELECT {columns} FROM range(2) AS r(i)")
-    assert len(assert_same(duckdb_database, "SELECT * FROM t")) == 2
+    duckdb_database.run(f"COPY t TO '{tmp_path}/t.parquet'")
+    for source in "t", f"'{tmp_path}/t.parquet'":
+        assert len(assert_same(duckdb_database, f"SELECT * FROM {source}")) == 2
 
 
 def test_a_table_is_fetched_in_slabs_across_deleted_and_uncommitted_rows(duckdb_database, monkeypatch):

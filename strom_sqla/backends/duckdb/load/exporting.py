@@ -51,11 +51,18 @@ def is_wide(sql_type: SqlType) -> bool:
     return sql_type.kind is Kind.INTEGER and sql_type.bits == 64
 
 
-def narrowed(value: str, sql_type: SqlType, bounds: Iterable[int | Decimal | None]) -> str:
-    """As `exported`, for a wide number. Much of a fetch goes into first touching the memory for its values."""
+def narrowed(value: str, sql_type: SqlType, bounds: Iterable[int | Decimal | None]) -> tuple[str, int]:
+    """As `exported`, for a wide number, with its bytes. Much of a fetch goes into first touching their memory."""
     largest = max(abs(Fraction(bound or 0)) for bound in bounds) * 10 ** (sql_type.scale or 0)
-    casts = (f"::{name}" for name, bits in _NARROW_TYPES if largest < 2 ** (bits - 1))
-    return exported(value, sql_type) + next(casts, "")
+    casts = ((f"::{name}", bits // 8) for name, bits in _NARROW_TYPES if largest < 2 ** (bits - 1))
+    cast, nbytes = next(casts, ("", 8))
+    return exported(value, sql_type) + cast, nbytes
+
+
+def fixed_bytes(sql_type: SqlType) -> int:
+    """About how many a row takes as `exported` gives it, apart from a string's content."""
+    is_short = sql_type.kind in (Kind.INTEGER, Kind.FLOAT) and sql_type.bits <= 32
+    return 4 if is_short or sql_type.kind in (Kind.BOOL, Kind.ENUM, Kind.DATE, Kind.TEXT, Kind.BYTES) else 8
 
 
 def converted(column: pa.ChunkedArray, sql_type: SqlType) -> SourceColumn:

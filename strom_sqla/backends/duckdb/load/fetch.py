@@ -20,7 +20,7 @@ from strom_sqla.backends.duckdb.connection.watch import WatchedConnection
 from strom_sqla.backends.duckdb.dialect import settings
 from strom_sqla.backends.duckdb.dialect.quoting import identifier
 from strom_sqla.backends.duckdb.files import FileSource, Signature
-from strom_sqla.backends.duckdb.load.exporting import converted, exported, is_wide, narrowed
+from strom_sqla.backends.duckdb.load.exporting import converted, exported, fixed_bytes, is_wide, narrowed
 from strom_sqla.backends.snapshot import MOST_INPUT_ROWS, ComputationFailed, Input
 from strom_sqla.errors import Declined
 from strom_sqla.plan.catalog import ROW_ID, ColumnKey, Table, with_formulas
@@ -32,7 +32,7 @@ BLOCK_BITS = 17  # of a rowid, which number the rows within a block
 _BATCH_ROWS, _BATCH_BYTES = 2**20, 12 << 20
 _SAMPLED_ROWS = 2048
 _SLAB_ROWS_PER_CORE = 2**20
-_SLABS_IN_ROOM = 16
+_SLABS_IN_ROOM, _UNCUT_SLABS_IN_ROOM = 16, 6
 _FIRST_UNCOMMITTED_ROWID = 2**54  # or about twice that
 LEAST_NARROWED_ROWS = 2**20
 
@@ -66,18 +66,17 @@ def stream_columns(
     identity = "source.rowid" if has_rowid(table) else ROW_NUMBER
     order = "" if keeps_order else " ORDER BY source.rowid ASC"
     # One column can be encoded while the next is fetched, but a CSV file would be parsed again for each.
-    is_parsed = isinstance(source, FileSource) and "parquet" not in source.sql.lower()
     slabs = whole and _Slabs(watched, table, whole)
-    for group in [positions] if is_parsed and positions else [[position] for position in positions]:
+    for group in [positions] if _is_parsed(table) and positions else [[position] for position in positions]:
         types = [table.column(at).type for at in group]
         values = ", ".join(f"{identity if at == ROW_ID else _value(table, at)} AS c{n}" for n, at in enumerate(group))
         tries = {number for number, at in enumerate(group) if with_formulas([at])}
         names = [f"c{n}" + ".value" * (n in tries) for n in range(len(group))]
-        selected = [_selected(watched, table, at, name, whole) for at, name in zip(group, names, strict=True)]
-        selected += [f"c{number} IS NULL" for number in tries]
+        exports = [_selected(watched, table, at, name, whole) for at, name in zip(group, names, strict=True)]
+        selected = [sql for sql, _ in exports] + [f"c{number} IS NULL" for number in tries]
         rows = f"SELECT {', '.join(selected)} FROM (SELECT {values} FROM {source.sql} AS source WHERE "
         query = _Query(rows, f"{order}{limit})")
-        row_bytes = _row_bytes(watched, query.where(condition), types)
+        row_bytes = sum(nbytes for _, nbytes in exports) + _string_bytes(watched, query.where(condition), types)
         for piece in slabs.read(query, row_bytes) if slabs else _batches(watched, query.where(condition), row_bytes):
             if any(pc.any(failed).as_py() for failed in piece.columns[len(group) :]):
                 raise ComputationFailed
@@ -85,11 +84,18 @@ def stream_columns(
             del piece
 
 
-def _selected(watched: WatchedConnection, table: Table, key: ColumnKey, value: str, whole: Whole | None) -> str:
+def _is_parsed(table: Table) -> bool:
+    return isinstance(source := source_of(table), FileSource) and "parquet" not in source.sql.lower()
+
+
+def _selected(
+    watched: WatchedConnection, table: Table, key: ColumnKey, value: str, whole: Whole | None
+) -> tuple[str, int]:
+    """Also gives its `fixed_bytes`."""
     source, sql_type = source_of(table), table.column(key).type
-    is_stored = isinstance(source, StoredTable) and isinstance(key, int)
+    is_stored = isinstance(key, int) and not _is_parsed(table)
     if not (is_stored and whole and whole.rows >= LEAST_NARROWED_ROWS and is_wide(sql_type)):
-        return exported(value, sql_type)
+        return exported(value, sql_type), fixed_bytes(sql_type)
     own = _value(table, key)  # DuckDB mostly answers from its statistics.
     [bounds] = watched.ask(f"SELECT system.main.min({own}), system.main.max({own}) FROM {source.sql} AS source")
     return narrowed(value, sql_type, bounds)
@@ -115,7 +121,8 @@ class _Slabs:
     whole: Whole
 
     def read(self, query: _Query, row_bytes: int) -> Iterator[pa.Table]:
-        most_rows = max(max(self.whole.room // _SLABS_IN_ROOM, _BATCH_BYTES) // row_bytes, 1)
+        share = _SLABS_IN_ROOM if has_rowid(self.table) else _UNCUT_SLABS_IN_ROOM
+        most_rows = max(max(self.whole.room // share, _BATCH_BYTES) // row_bytes, 1)
         if has_rowid(self.table):
             most_rows = min(most_rows, _SLAB_ROWS_PER_CORE * host.cores())
         if self.whole.rows <= most_rows:
@@ -164,8 +171,8 @@ def read_columns(*arguments: Any, **keywords: Any) -> dict[ColumnKey, SourceColu
     }
 
 
-def _row_bytes(watched: WatchedConnection, query: str, types: Sequence[SqlType]) -> int:
-    """Goes by the first rows' strings."""
+def _string_bytes(watched: WatchedConnection, query: str, types: Sequence[SqlType]) -> int:
+    """Of a row, going by the first ones."""
     names = [f"c{at}" for at in range(len(types))]
     sizes = {Kind.TEXT: "system.main.strlen({})", Kind.BYTES: "system.main.octet_length({})"}
     means = [
@@ -174,7 +181,7 @@ def _row_bytes(watched: WatchedConnection, query: str, types: Sequence[SqlType])
         if t.kind in sizes
     ]
     sample = f"SELECT {', '.join(means)} FROM (FROM ({query}) LIMIT {_SAMPLED_ROWS}) AS sample({', '.join(names)})"
-    return 8 * len(types) + (int(sum(filter(None, watched.ask(sample)[0]))) if means else 0)
+    return int(sum(filter(None, watched.ask(sample)[0]))) if means else 0
 
 
 def _batches(watched: WatchedConnection, query: str, row_bytes: int) -> Iterator[pa.Table]:
