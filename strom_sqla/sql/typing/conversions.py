@@ -132,8 +132,7 @@ class Conversions:
     def adapts_to(self, value: Expression, target: SqlType) -> bool:
         if not self._adapts(value) or target.kind is not Kind.INTEGER:
             return False
-        low, high = target.limits()
-        return holds(target, value.type) or self.rely(value, lambda number: bool(low <= number <= high))
+        return holds(target, value.type) or self.parameters.rely_on_range(value, *target.limits())
 
     def _adapts(self, value: Expression) -> bool:
         return self.rules.numbers.literals_adapt and value.type.kind is Kind.INTEGER and id(value) in self._written

@@ -9,7 +9,7 @@ from strom_sqla.errors import Declined
 from strom_sqla.plan.expressions import Case, Coalesce, Constant, Expression, Parameter, map_operands, walk
 from strom_sqla.plan.types import BOOL, TIMESTAMPTZ, Datum, Interval, Kind, SqlType
 from strom_sqla.sql.printing import Fragment
-from strom_sqla.sql.text.literals import Literal
+from strom_sqla.sql.text.literals import Literal, integer_bounds
 
 T = TypeVar("T")
 Literals = Sequence[Literal]
@@ -55,6 +55,7 @@ class Recipe:
 
     steps: list[_Step]
     guards: list[tuple[Callable[[Literals], object], object]]
+    ranges: list[tuple[Locate, int, int]]  # the commonest guards, which so cost no call
     asked: list[_Asked]
     abandoned: set[int]  # steps for an expression that the database evaluates after all
 
@@ -92,6 +93,9 @@ class Recipe:
         return _attempt(compute, *arguments)
 
     def fits(self, literals: Literals) -> bool:
+        for locate, low, high in self.ranges:
+            if not low <= locate(literals).value <= high:
+                return False
         return not self.guards or all(observe(literals) == expected for observe, expected in self.guards)
 
 
@@ -109,7 +113,7 @@ def _exactly(value: object) -> object:
 
 class Parameters:
     def __init__(self, literals: Literals) -> None:
-        self.recipe = Recipe([], [], [], set())
+        self.recipe = Recipe([], [], [], [], set())
         self._literals = literals
         self._clock: Parameter | None = None
         self._first_equal: list[int] = []  # by index: the first Parameter that now has the same type and value
@@ -194,9 +198,20 @@ class Parameters:
         return result  # type: ignore[no-any-return]
 
     def rely_on_bounds(self, parameter: Parameter) -> None:
-        assert parameter.bounds
-        recipe, (low, high) = self.recipe, parameter.bounds
-        self.observe(lambda literals: _attempt(lambda v: low <= v <= high, recipe.value(parameter.index, literals)))
+        """They follow from the class of the one literal that it is made of."""
+        inputs = self.recipe.steps[parameter.index].inputs
+        while isinstance(inputs, tuple):
+            (source,) = inputs
+            inputs = self.recipe.steps[source].inputs
+        self.recipe.ranges.append((inputs, *integer_bounds(inputs(self._literals).value)))
+
+    def rely_on_range(self, value: Expression, low: int, high: int) -> bool:
+        """Returns whether an integer lies within it."""
+        inputs = self.recipe.steps[value.index].inputs if isinstance(value, Parameter) else ()
+        if isinstance(inputs, tuple) or not low <= inputs(self._literals).value <= high:
+            return self.rely(value, lambda number: bool(low <= number <= high))
+        self.recipe.ranges.append((inputs, low, high))
+        return True
 
     def fingerprint(self, value: Expression) -> Expression:
         """Equal for expressions that differ only in which of two equal literals they hold."""
