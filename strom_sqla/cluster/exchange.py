@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import pickle
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
@@ -90,7 +91,7 @@ class Exchange:
         except Exception:  # The other's own errors come as replies, so this is Dask's.
             raise PeerLost("A worker of the cluster was lost, or the others cannot reach it.") from None
         try:
-            rows, error = await asyncio.to_thread(wire.loads, content)
+            rows, error = await asyncio.to_thread(pickle.loads, content)
         except wire.Unknown:
             return await self._fetch(wanted, in_full=True)
         if error:
@@ -106,7 +107,7 @@ def on_host(token: str) -> Encoded:
 
 async def _answer(message: bytes) -> bytes:
     """Has threads of its own, since those that run statements may all be waiting for another worker."""
-    return await asyncio.to_thread(_reply, *wire.loads(message))
+    return await asyncio.to_thread(_reply, *pickle.loads(message))
 
 
 def _reply(wanted: Slice, in_full: bool) -> bytes:

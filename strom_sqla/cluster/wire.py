@@ -48,9 +48,9 @@ class _Pickler(pickle.Pickler):
         if isinstance(value, Decoder):  # It comes with each of a plan's results, and is slow to pickle and to make.
             return _named, (_digest(value), _decoder, _layout(value, self.in_full))
         if self.names_arrays and isinstance(value, np.ndarray) and value.nbytes >= _LEAST_NAMED_BYTES:
-            return _named, (_digest(value), loads, pickle.dumps(value) if self.in_full else None)
+            return _named, (_digest(value), pickle.loads, pickle.dumps(value) if self.in_full else None)
         if isinstance(value, FunctionType) and value.__closure__:  # cloudpickle is too slow for whole messages.
-            return loads, (cloudpickle.dumps(value),)
+            return pickle.loads, (cloudpickle.dumps(value),)
         return NotImplemented
 
 
@@ -59,10 +59,6 @@ def dumps(message: object, in_full: bool, names_arrays: bool = False) -> bytes:
     pickler.in_full, pickler.names_arrays = in_full, names_arrays
     pickler.dump(message)
     return file.getvalue()
-
-
-def loads(content: bytes) -> Any:
-    return pickle.loads(content)
 
 
 def _named(digest: str, make: Callable[[Any], object], content: object) -> object:
@@ -80,7 +76,7 @@ def _layout(decoder: Decoder, in_full: bool) -> bytes:
 
 
 def _decoder(layout: bytes) -> Decoder:
-    return Decoder(*loads(layout))
+    return Decoder(*pickle.loads(layout))
 
 
 def _digest(value: Any) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import pickle
 import threading
 from collections.abc import Hashable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -96,7 +97,7 @@ class Worker:
     def _serve(self, message: bytes, cancelled: threading.Event) -> bytes:
         _call.cancelled, in_full, names_arrays = cancelled, False, False
         try:
-            method, arguments, in_full, names_arrays = wire.loads(message)
+            method, arguments, in_full, names_arrays = pickle.loads(message)
             return wire.dumps((method(self, *arguments), None), in_full, names_arrays)
         except Exception as error:  # for the client to raise
             return wire.dumps((None, error), in_full, names_arrays)

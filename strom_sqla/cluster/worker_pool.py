@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import itertools
+import pickle
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -179,7 +180,7 @@ def workers_of(client: Any) -> frozenset[str]:
 
 def _reply(content: bytes, seconds: float, sent: int) -> Reply:
     try:
-        value, error = wire.loads(content)
+        value, error = pickle.loads(content)
     except wire.Unknown as unknown:
         value, error = None, wire.Unknown(*unknown.args)  # A traceback would keep the callers' columns in a cycle.
     return Reply(value, error, seconds, sent + len(content))
