@@ -13,7 +13,7 @@ REST_FACTOR = 9  # With few cores, a step is followed by a rest that is so many 
 
 _QUIET_SECONDS = 0.25  # without a statement, after which there is nothing to slow
 _REINVESTED = 2  # Each second that the device saves counts as so many of rest.
-_SHARE_FOR_BUILDS, _BUILD_SECONDS = 0.8, 0.6
+_SHARE_FOR_BUILDS, _BUILD_SECONDS, _START_SECONDS = 0.8, 0.6, 2.5
 _SWITCH_SECONDS = 0.0002  # A caller's thread waits this long for the interpreter, in the place of Python's 5 ms.
 
 _lock = threading.Lock()
@@ -24,7 +24,7 @@ class Pacer:
     def __init__(self, workload: Workload) -> None:
         self._workload = workload
         self._rests_until = 0.0  # by `_clock`
-        self._paid = 0.0  # for builds, out of what was saved
+        self._paid = _START_SECONDS  # for builds and their compilers, out of what was saved
         self.building: set[object] = set()  # the plans whose kernels are being built
         self.busy_until = 0.0  # by `monotonic`: infinite while a statement runs, and else when the last one ends
 
