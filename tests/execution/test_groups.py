@@ -60,3 +60,12 @@ def test_texts_that_differ_in_one_byte_at_any_place(database):
     assert_same(database, f"SELECT {whole} AS s, count(*) FROM texts GROUP BY s ORDER BY s")
     pairs = "FROM (SELECT head || tail AS s FROM texts) a, (SELECT head || tail AS s FROM texts) b"
     assert_same(database, f"SELECT sum(CASE WHEN a.s = b.s THEN 1 END) {pairs}")
+
+
+def test_the_work_items_of_a_cpu_have_local_memory_of_their_own(duckdb_database, monkeypatch):
+    """There are rows enough for its threads to overlap."""
+    monkeypatch.setenv("STROM_SCHEDULE", "cpu")
+    duckdb_database.run("CREATE TABLE t AS SELECT (range % 7)::INTEGER AS k FROM range(3500000)")
+    for _ in range(5):
+        rows = assert_same(duckdb_database, "SELECT k, count(*) FROM t GROUP BY k")
+        assert {count for _, count in rows} == {500_000}
