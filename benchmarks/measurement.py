@@ -155,6 +155,15 @@ def _digest(table: pa.Table) -> list[tuple[int]]:
         return connection.from_arrow(table).aggregate("sum(hash(*COLUMNS(*)))").fetchall()
 
 
+def warm_connection(url: str) -> sqlalchemy.Connection:
+    """Fills the database's buffers. Without a connection that stays, DuckDB would close the file with each engine."""
+    connection = sqlalchemy.create_engine(url).connect()
+    for table in sqlalchemy.inspect(connection).get_table_names():
+        connection.exec_driver_sql(f"SELECT max(COLUMNS(*)) FROM {table}" if "duckdb" in url else "SELECT").all()
+    connection.rollback()
+    return connection
+
+
 def timed(connection: sqlalchemy.Connection, text: str, ends_transaction: bool = True) -> tuple[float, Answer]:
     start = time.perf_counter()
     result = connection.exec_driver_sql(text, execution_options={"no_parameters": True})

@@ -16,7 +16,7 @@ import sqlalchemy
 import strom_sqla
 from benchmarks import databases, table, tpch
 from benchmarks.clickbench import ClickBench
-from benchmarks.measurement import timed
+from benchmarks.measurement import timed, warm_connection
 from strom_sqla.router.verification import Answer, difference
 
 _SEEDS = range(1, 5)
@@ -65,9 +65,7 @@ def main(arguments: list[str] | None = None) -> int:
     else:
         workload, database = tpch, databases.parquet_files("tpch", options.scale, options.data)
     texts = {number: [workload.query(number, seed, options.scale) for seed in _SEEDS] for number in workload.NUMBERS}
-    with database as url, sqlalchemy.create_engine(url).connect() as oracle:
-        for name in sqlalchemy.inspect(oracle).get_table_names():  # fills DuckDB's buffers
-            timed(oracle, f"SELECT max(COLUMNS(*)) FROM {name}")
+    with database as url, warm_connection(url) as oracle:
         plain, ask = {n: timed(oracle, own[-1]) for n, own in texts.items()}, cache(lambda q: timed(oracle, q)[1].rows)
         times = [seconds for seconds, _ in plain.values()]
         print(f"DuckDB: {sum(times):.1f} s, mean {geometric_mean(times) * 1e3:.0f} ms.", flush=True)

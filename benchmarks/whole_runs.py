@@ -31,7 +31,7 @@ import sqlalchemy
 
 import strom_sqla
 from benchmarks import databases, tpcds, tpch
-from benchmarks.measurement import timed
+from benchmarks.measurement import timed, warm_connection
 from strom_sqla.router.verification import Answer, difference
 
 _WORKLOADS = {"tpch": tpch, "tpcds": tpcds}
@@ -83,17 +83,8 @@ def _agrees_in_one_snapshot(engine: sqlalchemy.Engine, text: str) -> bool:
         return not difference(text, ask(text)[1], actual, lambda sql: ask(sql)[1].rows)
 
 
-def _warm_connection(url: str) -> sqlalchemy.Connection:
-    """Fills the database's buffers. Without a connection that stays, DuckDB would close the file with each engine."""
-    connection = sqlalchemy.create_engine(url).connect()
-    for table in sqlalchemy.inspect(connection).get_table_names():
-        connection.exec_driver_sql(f"SELECT max(COLUMNS(*)) FROM {table}" if "duckdb" in url else "SELECT").all()
-    connection.rollback()
-    return connection
-
-
 def _plain_once(url: str, texts: list[str]) -> dict[str, float]:
-    with _warm_connection(url):
+    with warm_connection(url):
         engine = sqlalchemy.create_engine(url)
         return {text: _ask(engine, text)[0] for text in texts}
 
@@ -103,7 +94,7 @@ def _accelerated(
 ) -> Outcome:
     options = {"strom_mode": "always"} if run in ("new", "first") else {}
     create = partial(sqlalchemy.create_engine, url, strom_accelerate=True, **options)
-    anchor = _warm_connection(url)
+    anchor = warm_connection(url)
     newest = timed(anchor, _NEWEST_ROW)[1] if is_live else None
     engine, statements, answers = create(), [], {}
     if run in ("once", "new"):

@@ -65,8 +65,8 @@ def stream_columns(
     require_identity(table, keeps_order)
     identity = "source.rowid" if has_rowid(table) else ROW_NUMBER
     order = "" if keeps_order else " ORDER BY source.rowid ASC"
-    # One column can be encoded while the next is fetched, but a CSV file would be parsed again for each.
     slabs = whole and _Slabs(watched, table, whole)
+    # One column can be encoded while the next is fetched, but a CSV file would be parsed again for each.
     for group in [positions] if _is_parsed(table) and positions else [[position] for position in positions]:
         types = [table.column(at).type for at in group]
         values = ", ".join(f"{identity if at == ROW_ID else _value(table, at)} AS c{n}" for n, at in enumerate(group))
@@ -93,8 +93,8 @@ def _selected(
 ) -> tuple[str, int]:
     """Also gives its `fixed_bytes`."""
     source, sql_type = source_of(table), table.column(key).type
-    is_stored = isinstance(key, int) and not _is_parsed(table)
-    if not (is_stored and whole and whole.rows >= LEAST_NARROWED_ROWS and is_wide(sql_type)):
+    has_bounds = isinstance(key, int) and not _is_parsed(table)
+    if not (has_bounds and whole and whole.rows >= LEAST_NARROWED_ROWS and is_wide(sql_type)):
         return exported(value, sql_type), fixed_bytes(sql_type)
     own = _value(table, key)  # DuckDB mostly answers from its statistics.
     [bounds] = watched.ask(f"SELECT system.main.min({own}), system.main.max({own}) FROM {source.sql} AS source")
