@@ -73,7 +73,7 @@ def test_a_call_that_reads_later_rows_gets_them_all(tables):
         ("SELECT kind FROM facts ORDER BY kind LIMIT 5", 0.15),  # which all tie
         ("SELECT id / 3, sum(huge) FROM facts GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 4", 0.34),
         ("SELECT id FROM facts WHERE hot = 2 AND id < 30 ORDER BY day LIMIT 20", 0.01),
-        ("SELECT id FROM facts ORDER BY id DESC LIMIT 800", 1),
+        ("SELECT id FROM facts ORDER BY id DESC LIMIT 1025", 1),
         ("SELECT note FROM facts ORDER BY note DESC NULLS LAST LIMIT 12", 0.05),
         ("SELECT id FROM facts ORDER BY note NULLS FIRST, id LIMIT 9", 0.05),  # which are all NULL
         ("SELECT id FROM facts ORDER BY note NULLS FIRST, id LIMIT 140", 0.3),
