@@ -86,7 +86,8 @@ def with_execution_options(options: Options, given: Mapping[str, object]) -> Opt
 
 def _environment() -> dict[str, str]:
     """Other programs may use the prefix too, so a variable counts only if it is, or nearly is, an option's name."""
-    names = (name for name in os.environ if name.startswith(PREFIX.upper()))
+    prefix = PREFIX.upper()
+    names = (name for name in os.environ if name.startswith(prefix))
     return {name: os.environ[name] for name in names if _is_nearly_an_option(name.lower())}
 
 

@@ -11,11 +11,13 @@ from typing import Any
 
 import cloudpickle
 import numpy as np
+from distributed.protocol.serialize import to_serialize
 
 from strom_sqla.execution.results.decoding import Decoder
 from strom_sqla.plan.statistics import Dictionary
 
 _LEAST_NAMED_BYTES = 1 << 16
+_LEAST_FRAMED_BYTES = 1 << 18
 
 _by_digest: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
 _digests: dict[int, str] = {}  # by id, while the value lives
@@ -59,6 +61,11 @@ def dumps(message: object, in_full: bool, names_arrays: bool = False) -> bytes:
     pickler.in_full, pickler.names_arrays = in_full, names_arrays
     pickler.dump(message)
     return file.getvalue()
+
+
+def framed(content: bytes) -> object:
+    """Dask copies plain bytes, and sends wrapped ones as they are, after much ado."""
+    return to_serialize(content) if len(content) >= _LEAST_FRAMED_BYTES else content
 
 
 def _named(digest: str, make: Callable[[Any], object], content: object) -> object:

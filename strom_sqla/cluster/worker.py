@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from typing import Any, NoReturn
+from weakref import WeakValueDictionary
 
 import numpy as np
 from distributed import get_worker
@@ -61,12 +62,18 @@ _OWN_OPTIONS = ("platform", "devices", "device_types", "memory_limit", "host_mem
 _threads = ThreadPoolExecutor(_THREADS, "strom-worker")  # An actor's own thread would serve one client at a time.
 _published: dict[Hashable, tuple[object, list[StoredColumn]]] = {}
 _call = threading.local()
+_workers: WeakValueDictionary[str, Worker] = WeakValueDictionary()
+
+
+async def _answer(callee: str, number: int, message: bytes, released: Sequence[str]) -> object:
+    """A handler of Dask's takes a fraction of the time that an actor's method does."""
+    return wire.framed(await _workers[callee].call(number, message, released))
 
 
 class Worker:
     """A Dask actor. Dask drops it, and with it all that only its client used, when that client goes."""
 
-    def __init__(self) -> None:
+    def __init__(self, token: str) -> None:
         self._choice = DeviceChoice()
         self._opened: Devices | None = None
         self._held: dict[str, StoredColumn] = {}
@@ -78,6 +85,7 @@ class Worker:
         self._stages: dict[str, dict[str, StoredColumn]] = {}  # by statement and by token
         self._ended: LruCache[bool] = LruCache(_KEPT_ENDINGS)
         self._stages_lock = threading.Lock()
+        _workers[token], get_worker().handlers["strom_call"] = self, _answer
 
     async def call(self, number: int, message: bytes, released: Sequence[str]) -> bytes:
         for token in released:

@@ -6,6 +6,7 @@ import asyncio
 import itertools
 import pickle
 import time
+import uuid
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
@@ -15,6 +16,7 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from distributed import Actor, Client
+from distributed.actor import ProxyRPC
 
 from strom_sqla.cluster import wire
 from strom_sqla.cluster.messages import Greeting
@@ -44,10 +46,18 @@ class Member:
     def __init__(self, client: Client, address: str) -> None:
         self.address = address
         self.released: deque[str] = deque()  # tokens, which go with the next call
-        self._future = client.submit(Worker, actor=True, pure=False, workers=[address], allow_other_workers=False)
+        self._token = token = uuid.uuid4().hex
+        self._future = client.submit(Worker, token, actor=True, workers=[address], allow_other_workers=False)
         self._future.result(TIMEOUT_SECONDS * 6)  # The worker imports the package.
         with client.as_current():
             self.actor: Any = Actor(Worker, address, self._future.key)
+        self._link = client.rpc(address) if client.direct_to_workers else ProxyRPC(client.scheduler, address)
+
+    async def call(self, number: int, message: bytes) -> bytes:
+        released = [self.released.popleft() for _ in range(len(self.released))]
+        arguments = {"number": number, "message": wire.framed(message), "released": released}
+        reply: bytes = await self._link.strom_call(callee=self._token, **arguments)
+        return reply
 
     @property
     def name(self) -> str:
@@ -143,9 +153,9 @@ class WorkerPool:
         message = wire.dumps((method, arguments, in_full, names_arrays), in_full, names_arrays)
 
         async def call() -> tuple[bytes, float, int]:
-            started, released = time.perf_counter(), [member.released.popleft() for _ in range(len(member.released))]
+            started = time.perf_counter()
             try:
-                return await member.actor.call(number, message, released), time.perf_counter() - started, len(message)
+                return await member.call(number, message), time.perf_counter() - started, len(message)
             except Exception:  # The worker's own errors come as replies, so this is Dask's.
                 self.is_retired = True
                 raise ClusterFault("A worker of the cluster was lost.") from None

@@ -43,6 +43,10 @@ def accelerated(native: type[DefaultDialect]) -> Callable[..., "AcceleratedDiale
     return type(f"Accelerated{native.__name__}", (AcceleratedDialect, native), {"supports_statement_cache": True})
 
 
+def _dispose(engine: Engine) -> None:
+    cast(AcceleratedDialect, engine.dialect).router.dispose()
+
+
 class AcceleratedDialect(DefaultDialect):
     def __init__(self, keywords: Mapping[str, object], *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -63,11 +67,10 @@ class AcceleratedDialect(DefaultDialect):
     @classmethod
     def engine_created(cls, engine: Engine) -> None:
         super().engine_created(engine)
-        router = cast(AcceleratedDialect, engine.dialect).router
         if not cls.is_async:
             engine.raw_connection = partial(raw_connection, engine)  # type: ignore[method-assign]
         had_events = engine._has_events
-        event.listen(engine, "engine_disposed", lambda _: router.dispose())
+        event.listen(engine, "engine_disposed", _dispose)  # once, though this method is called twice
         engine._has_events = had_events  # The flag slows every statement, and this event does not need it.
 
     def connect(self, *cargs: Any, **cparams: Any) -> Any:

@@ -1,7 +1,7 @@
 """Finds the version token of each database that a transaction sees. docs/soundness.md says why this is sound."""
 
 import os
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from operator import itemgetter
@@ -26,16 +26,16 @@ _TESTED_VERSIONS = ((1, 5), (2, 0))
 # Takes the default database's snapshot, and waits for a checkpoint that is under way. It is the search for the
 # unqualified name that takes the snapshot. The oids, in rows that are paired at random, tell of any ATTACH or DETACH.
 _PIN_COLUMNS = ", sizes.database_name, wal_size, database_oid"
-_PIN_SOURCE = " FROM pragma_database_size() AS sizes POSITIONAL JOIN system.main.duckdb_databases()"
+_PIN_SOURCE = " FROM pragma_database_size() AS sizes POSITIONAL JOIN system.main.duckdb_databases() AS attached"
 # The same with its plan kept. DuckDB binds the arguments anew each time, and the second is the unqualified name.
 _PREPARE_PIN = f"PREPARE strom_sqla_check AS SELECT $1::UBIGINT AS id{_PIN_COLUMNS}, $2::UBIGINT AS pin{_PIN_SOURCE}"
 _EXECUTE_PIN = "EXECUTE strom_sqla_check(system.main.current_query_id(), current_query_id())"
 _PINS_BEFORE_PREPARING = 3
 _LEAST_DOUBT_SECONDS = 0.05
 _STRETCHES = 32  # of named writes in a row, after which following them is not worth what it costs a small transaction
-_SEARCH_PATH = "SELECT system.main.current_database(), system.main.current_setting('search_path')"
 _PIN_ATTACHED = "SELECT 1 FROM system.main.duckdb_schemas()"
-_DATABASES = "SELECT database_name, path, type FROM system.main.duckdb_databases() WHERE NOT internal"
+_DATABASE_COLUMNS = "attached.database_name, path, type, internal"
+_DATABASES = f"SELECT {_DATABASE_COLUMNS} FROM system.main.duckdb_databases() AS attached"
 
 WRITTEN = Cause.OWN_WRITES("The transaction may have written to the database.")
 _UNTESTED = Cause.DATABASE_VERSION(f"Changes cannot be detected in DuckDB {duckdb.__version__}.")
@@ -236,13 +236,13 @@ class Observer:
             self._disturbed_at = now if self._was_disturbed else self._disturbed_at
             self._doubt_at = now + max(now - self._disturbed_at, _LEAST_DOUBT_SECONDS)
             row = rows[0] if reads_settings else watched.ask(self._query(pin=False, reads_settings=True))[0]
-            self._settings = settings.changed(self._setting_names, row[-len(self._setting_names) :])
+            self._default_database, self._search_path, *values = row[-2 - len(self._setting_names) :]
+            self._settings = settings.changed(self._setting_names, values)
         oids = list(map(itemgetter(3), rows)) if pin else self._oids
-        if changes != self._changes:
-            [(self._default_database, self._search_path)] = watched.ask(watched.parsed(_SEARCH_PATH))
-            self._read_databases()
-        elif oids != self._oids or (self._was_disturbed and not pin):
-            self._read_databases()
+        if pin and reads_settings:
+            self._note_databases(row[4:8] for row in rows)
+        elif changes != self._changes or oids != self._oids or (self._was_disturbed and not pin):
+            self._note_databases(watched.ask(watched.parsed(_DATABASES)))
         self._reading, self._last_change, self._changes, self._oids = reading, last_change, changes, oids
         return rows
 
@@ -259,17 +259,19 @@ class Observer:
     def _execute_pin(self) -> Any:
         return self._watched.parsed(_EXECUTE_PIN)
 
-    def _read_databases(self) -> None:
+    def _note_databases(self, rows: Iterable[Sequence[Any]]) -> None:
         self._databases = {
             name: Database(os.path.realpath(path) if path and path != ":memory:" else None, kind == "duckdb")
-            for name, path, kind in self._watched.ask(self._watched.parsed(_DATABASES))
+            for name, path, kind, is_internal in rows
+            if not is_internal
         }
         self._watched.instance.paths = tuple(path for path, native in self._databases.values() if path and native)
 
     def _query(self, pin: bool, reads_settings: bool) -> Any:
         """These are parsed once. Preparing them would fold the counter and the settings into constants."""
         if (pin, reads_settings) not in self._queries:
-            values = f", {settings.select_list(self._setting_names)}" * reads_settings
-            text = QUERY_NUMBER + _PIN_COLUMNS * pin + values + _PIN_SOURCE * pin
+            values = settings.select_list(["search_path", *self._setting_names])
+            more = f", {_DATABASE_COLUMNS}" * pin + f", system.main.current_database() AS name, {values}"
+            text = QUERY_NUMBER + _PIN_COLUMNS * pin + more * reads_settings + _PIN_SOURCE * pin
             self._queries[pin, reads_settings] = self._watched.parsed(text)
         return self._queries[pin, reads_settings]

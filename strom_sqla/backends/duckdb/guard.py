@@ -1,8 +1,8 @@
 """Runs our own statements in the caller's transaction, so that their failure leaves it as it was where that can be."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import NoReturn
+from typing import NoReturn, ParamSpec, TypeVar
 
 import duckdb
 
@@ -12,6 +12,9 @@ from strom_sqla.backends.duckdb.freshness import Observer, SessionState
 from strom_sqla.backends.session import TransactionLost
 from strom_sqla.errors import Declined
 from strom_sqla.reasons import Cause
+
+Given = ParamSpec("Given")
+Outcome = TypeVar("Outcome")
 
 
 def refusal(error: duckdb.Error) -> Declined:
@@ -70,6 +73,18 @@ class Guard:
             yield
         except duckdb.Error as error:
             self._recover(error)
+
+    def around(self, function: Callable[Given, Outcome]) -> Callable[Given, Outcome]:
+        """The same for each call, at a fraction of the cost."""
+
+        def guarded(*arguments: Given.args, **keywords: Given.kwargs) -> Outcome:
+            try:
+                return function(*arguments, **keywords)
+            except duckdb.Error as error:
+                self._recover(error)
+
+        guarded.__name__ = function.__name__
+        return guarded
 
     @contextmanager
     def side(self) -> Iterator[WatchedConnection]:

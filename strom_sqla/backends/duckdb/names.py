@@ -21,12 +21,12 @@ _SERIES = re.compile(r'SELECT \* FROM "(range|generate_series|unnest|repeat|json
 class GuardedNames:
     def __init__(self, guard: Guard, names: DuckDBNames) -> None:
         self._guard, self._known = guard, names.described
-        self.relation = guard()(names.relation)
-        self.file = guard()(names.file)
-        self.is_builtin = guard()(names.is_builtin)
-        self.named_type = guard()(names.named_type)
+        self.relation = guard.around(names.relation)
+        self.file = guard.around(names.file)
+        self.is_builtin = guard.around(names.is_builtin)
+        self.named_type = guard.around(names.named_type)
         self.ask = names.ask
-        self._reach = guard()(names.reach)
+        self._reach = guard.around(names.reach)
 
     def computed(self, table: Table, formula: Formula) -> Computed | None:
         reach, state = self._reach(formula.sql), self._guard.state()

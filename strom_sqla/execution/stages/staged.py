@@ -80,6 +80,8 @@ class StagedPlan:
 
 def together(results: Sequence[Result], operators: Iterable[OperatorRows] | None = None) -> Result:
     """The rows of all, in order. Unless `operators` replace them, so are their operators."""
+    if operators is None and len(results) == 1:
+        return results[0]
     if operators is None:
         operators = [operator for result in results for operator in result.operators]
     by_device: defaultdict[str, list[DevicePart]] = defaultdict(list)

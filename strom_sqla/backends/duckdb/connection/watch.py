@@ -89,10 +89,12 @@ class WatchedConnection:
         if exclusive:  # DuckDB's own methods parse their word each time, which is a fifth of what they take.
             begin, rollback = self.parsed("BEGIN"), self.parsed("ROLLBACK")
             self._raw_begin, self._raw_rollback = partial(raw.execute, begin), partial(raw.execute, rollback)
-        self.path: str | None = None
-        with suppress(duckdb.Error):
-            [(path,)] = raw.execute(self.parsed(_PATH)).fetchall()
-            self.path = os.path.realpath(path) if path and os.path.isfile(path) else None
+        path = name
+        if not name or ":" in name or not os.path.isfile(name):  # A colon may follow the name of an extension.
+            path = None
+            with suppress(duckdb.Error):
+                [(path,)] = raw.execute(self.parsed(_PATH)).fetchall()
+        self.path: str | None = os.path.realpath(path) if path and os.path.isfile(path) else None
         self.instance = join_instance(self, name, self.path)
         if self.path and not self.instance.paths:
             self.instance.paths = (self.path,)
