@@ -39,7 +39,7 @@ class Hardware:
         zero = loader.load(library_source(["zero"]), optimize=True, group_size=1 if info.type == "cpu" else 256)
         self.shared = Queue(self.context, zero)
         self.admission = Admission(partial(Queue, self.context, zero))
-        self.memory = Memory(self.shared.handle)
+        self.memory = Memory(self.context)
         handle = self.shared.handle.device
         self.alignment: int = handle.mem_base_addr_align // 8  # bytes, at which a buffer within another must start
         self.flushed_bits = frozenset(() if handle.single_fp_config & cl.device_fp_config.DENORM else (32,))

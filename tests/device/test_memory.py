@@ -1,6 +1,9 @@
 """Buffers, transfers and the memory limit."""
 
+import threading
+
 import numpy as np
+import pyopencl as cl
 import pytest
 
 from strom_sqla.device import DeviceChoice, OutOfMemory, open_device
@@ -123,6 +126,16 @@ def test_a_refusal_of_the_driver_first_costs_the_pool_its_idle_buffers(device, m
     monkeypatch.setattr(memory, "_allocator", refusing)
     monkeypatch.setattr(memory, "reclaim", lambda: pytest.fail("A column would have been evicted."))
     assert device.read((device.upload(b"abc"), 3))[0].tobytes() == b"abc"
+
+
+@pytest.mark.parametrize("way", ["allocate", "allocate_exact", "allocate_all"])
+def test_no_command_is_left_to_place_a_new_buffer(device, way):
+    memory, gate = device.memory, cl.UserEvent(device._hardware.context)
+    memory.trim()
+    cl.enqueue_barrier(memory._placing, wait_for=[gate])
+    threading.Timer(0.1, gate.set_status, [cl.command_execution_status.COMPLETE]).start()
+    getattr(memory, way)([5000] if way == "allocate_all" else 5000)
+    assert gate.command_execution_status == cl.command_execution_status.COMPLETE
 
 
 def test_declines_a_buffer_larger_than_the_device_allows(device):

@@ -39,10 +39,16 @@ class Buffer:
 
 
 class Memory:
-    def __init__(self, queue: Any) -> None:
-        tools, device = import_module("pyopencl.tools"), queue.device
-        # Some drivers would otherwise refuse a buffer only at its first use, when it is too late to make room.
-        self._allocator = tools.ImmediateAllocator(queue)
+    """Some drivers refuse a buffer only at its first use, too late to make room. So a command places each new one.
+
+    That command must have ended before the buffer is handed out. It leaves the contents undefined, whatever another
+    queue has written by then, and NVIDIA's driver crashes if the buffer has been freed.
+    """
+
+    def __init__(self, context: Any) -> None:
+        self._placing = cl.CommandQueue(context)
+        tools, device = import_module("pyopencl.tools"), self._placing.device
+        self._allocator = tools.ImmediateAllocator(self._placing)
         self._pool = tools.MemoryPool(self._allocator, 2)  # four sizes to each power of two
         self._max_allocation: int = device.max_mem_alloc_size
         self._lock = threading.Lock()
@@ -78,14 +84,17 @@ class Memory:
         pool, most = self._pool, 2 * sum(sizes) + _SMALLEST * len(sizes)  # once rounded up
         buffers: list[Buffer] = []
         with self._lock:
-            exact = self._exact_bytes.total
-            if exact + pool.managed_bytes + most <= self._limit.bytes and most <= self._max_allocation:
+            exact, managed = self._exact_bytes.total, pool.managed_bytes
+            if exact + managed + most <= self._limit.bytes and most <= self._max_allocation:
                 try:
                     for nbytes in sizes:
                         buffers.append(Buffer(pool.allocate(nbytes if nbytes > _SMALLEST else _SMALLEST), nbytes))
                 except (cl.MemoryError, MemoryError):
                     pass  # `allocate` makes room for the rest.
-                self.peak = max(self.peak, exact + pool.managed_bytes)
+                finally:
+                    if pool.managed_bytes != managed or len(buffers) < len(sizes):
+                        self._placing.finish()
+                        self.peak = max(self.peak, exact + pool.managed_bytes)
         buffers += map(self.allocate, sizes[len(buffers) :])
         if pool.managed_bytes - pool.active_bytes > self._most_idle:
             self.trim()
@@ -124,6 +133,7 @@ class Memory:
                         self.trim()
                     try:
                         buffer = make(size, nbytes)
+                        self._placing.finish()
                     except (cl.MemoryError, MemoryError) as error:
                         refusal = f"the driver refused {size:,} bytes ({error})"
                         if pool.held_blocks:

@@ -64,8 +64,7 @@ class Transfers:
     def upload_directly(self, target: Buffer, data: Bytes) -> None:
         """From pinned memory that is several times as fast, and from other memory slower."""
         if len(data):
-            with self._upload_lock:  # NVIDIA's driver has crashed while several threads were doing this on one queue.
-                self._send(target, data, 0).wait()
+            self._send(target, data, 0).wait()
 
     def write(self, target: Buffer, data: Any) -> None:
         """Queues a copy of a small array or bytes to the start of `target`. The caller may reuse `data` at once."""

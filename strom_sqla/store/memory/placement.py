@@ -34,7 +34,7 @@ _HALF_LIFE = 500
 _CLEAR_LEAD = 1.0  # in doublings of worth, by which a column must beat those that it displaces without need
 
 _uses = itertools.count()
-_lock = threading.RLock()
+_lock, _reading_back = threading.RLock(), threading.Lock()
 _columns: weakref.WeakSet[StoredColumn] = weakref.WeakSet()
 _leases: set[Lease] = set()
 
@@ -174,15 +174,21 @@ def keep(encoded: Encoded, device: Device | None, can_be_read_again: bool = True
 def on_host(column: StoredColumn, pinning: Device | None = None) -> Encoded:
     """Returns it with each part padded, after reading it back from a device if need be."""
     if (arrays := column.arrays) is None:
-        found = [(device, segment) for device, segment in column.segments.items() if column.is_whole(segment)]
-        if not found:
-            raise HostShortage("Host memory is short: a column was dropped just before it was needed.")
-        device, segment = found[0]
-        arrays = _host_parts({part: buffer.size for part, buffer in segment.buffers.items()}, pinning or device)
-        with device.guard():
-            device.read(*((buffer, buffer.size) for buffer in segment.buffers.values()), into=list(arrays.values()))
-        _put_on_host(column, arrays)
+        with _reading_back:  # Threads that are short of memory all choose the same column.
+            arrays = column.arrays or _read_back(column, pinning)
     return Encoded(column.profile, arrays, column.rows)
+
+
+def _read_back(column: StoredColumn, pinning: Device | None) -> HostParts:
+    found = [(device, segment) for device, segment in column.segments.items() if column.is_whole(segment)]
+    if not found:
+        raise HostShortage("Host memory is short: a column was dropped just before it was needed.")
+    device, segment = found[0]
+    arrays = _host_parts({part: buffer.size for part, buffer in segment.buffers.items()}, pinning or device)
+    with device.guard():
+        device.read(*((buffer, buffer.size) for buffer in segment.buffers.values()), into=list(arrays.values()))
+    _put_on_host(column, arrays)
+    return arrays
 
 
 def make_room(device: Device, nbytes: int, below: float = math.inf) -> bool:
