@@ -63,4 +63,4 @@ class Table:
 class View:
     name: str
     sql: str  # a SELECT whose names mean, in the caller's session, what they mean in the view
-    column_names: tuple[str, ...]
+    column_names: tuple[str, ...]  # none, where they are those of the query

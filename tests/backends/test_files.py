@@ -82,3 +82,23 @@ def test_a_file_that_is_rewritten_with_other_types(duckdb_database, tmp_path):
         for columns in "1 AS a", "'x' AS b, 2.5 AS a":
             write(tmp_path / "a.parquet", f"SELECT {columns}")
             assert_same(connection, f"SELECT sum(a) FROM '{tmp_path}/a.parquet'")
+
+
+@pytest.mark.parametrize("aliases", ["", "(x)"])
+def test_a_view_of_a_file_whose_columns_change(duckdb_database, tmp_path, aliases):
+    write(path := tmp_path / "a.parquet", "SELECT 1 AS a, 2 AS b")
+    duckdb_database.run(f"CREATE VIEW v{aliases} AS SELECT * FROM read_parquet('{path}')")
+    query = f"SELECT sum({'x' if aliases else 'a'}), sum(b) FROM v"
+    assert assert_same(duckdb_database, query) == [(1, 2)]
+    for columns in "10 AS a, 20 AS b", "30 AS b, 40 AS a", "50 AS c, 60 AS a, 70 AS b":
+        write(path, f"SELECT {columns}")
+        compare(duckdb_database, query)
+
+
+def test_sources_that_share_a_file_are_confirmed_together(duckdb_database, tmp_path):
+    query = f"SELECT sum(x.a * y.a) FROM '{tmp_path}/*.parquet' AS x, '{tmp_path}/b.parquet' AS y"
+    write(tmp_path / "b.parquet", "SELECT 2 AS a")
+    for name, total in ("c", 24), ("a", 44):
+        write(tmp_path / f"{name}.parquet", "SELECT 10 AS a")
+        for _ in range(3):
+            assert assert_same(duckdb_database, query) == [(total,)]

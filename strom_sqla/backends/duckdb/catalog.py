@@ -196,13 +196,18 @@ class DuckDBNames:
             raise Declined(f"{view.name} has no definition in SQL: it is a Python object, or a relation's view.")
         if _PYTHON_SCAN.search(head.string):
             raise Declined(f"{view.name} is a Python object that may not bear being read twice.")
-        body = self._qualify(head.string[head.end() :].rstrip().removesuffix(";"), view)
+        body = head.string[head.end() :].rstrip().removesuffix(";")
+        tree = files.parse(self._watched, body)
+        qualified = self._qualify(body, tree, view)
+        # To name the columns, DuckDB would read all the metadata of a Parquet file.
+        if body.startswith("SELECT * FROM ") and "(" not in head[0] and _has_one_source(tree):
+            return View(view.name, qualified, ())
         columns = self._watched.raw.sql(f"SELECT * FROM {identifier(view.database, view.schema, view.name)}").columns
-        return View(view.name, body, tuple(columns))
+        return View(view.name, qualified, tuple(columns))
 
-    def _qualify(self, body: str, view: Entry) -> str:
+    def _qualify(self, body: str, tree: Any, view: Entry) -> str:
         """Spells out the names that the view finds in its own schema, where the session would not look."""
-        nodes = list(files.walk(files.parse(self._watched, body)))
+        nodes = list(files.walk(tree))
         common_tables = {fold(item["key"]) for node in nodes if "cte_map" in node for item in node["cte_map"]["map"]}
         text = bytearray(body.encode())
         tables = [node for node in nodes if node.get("type") == "BASE_TABLE"]
@@ -226,6 +231,10 @@ class DuckDBNames:
         ]
         found = self._resolve(name)
         return len(candidates) <= 1 or (found is not None and found.place == view.place)
+
+
+def _has_one_source(select: Any) -> bool:
+    return select["type"] == "SELECT_NODE" and select["from_table"]["type"] in ("BASE_TABLE", "TABLE_FUNCTION")
 
 
 def _unquote(name: str) -> str:

@@ -5,7 +5,7 @@ import json
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -41,13 +41,17 @@ class FileSource(Perishable):
         return not any(os.path.exists(each) or next(glob.iglob(each, recursive=True), None) for each in self.patterns)
 
     def signature(self, watched: WatchedConnection) -> Signature:
-        """Has DuckDB list the files, by its own rules for patterns and access. An error aborts the transaction."""
-        if any(map(os.path.isdir, self.patterns)):
-            raise Declined("A folder is read without a pattern for its files.")
-        listed = watched.ask(f"SELECT file FROM system.main.glob([{', '.join(map(literal, self.patterns))}])")
-        if not all(os.path.isfile(path) for (path,) in listed):
-            raise Declined("A path names a pipe or a device, which can be read only once.")
-        return tuple((path, file) for (path,) in listed if (file := stat(path)))
+        return signature_of(watched, self.patterns)
+
+
+def signature_of(watched: WatchedConnection, patterns: Sequence[str]) -> Signature:
+    """Has DuckDB list the files, by its own rules for patterns and access. An error aborts the transaction."""
+    if any(map(os.path.isdir, patterns)):
+        raise Declined("A folder is read without a pattern for its files.")
+    listed = watched.ask(f"SELECT file FROM system.main.glob([{', '.join(map(literal, patterns))}])")
+    if not all(os.path.isfile(path) for (path,) in listed):
+        raise Declined("A path names a pipe or a device, which can be read only once.")
+    return tuple((path, file) for (path,) in listed if (file := stat(path)))
 
 
 def seems_unchanged(signature: Signature) -> bool:

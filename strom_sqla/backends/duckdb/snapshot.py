@@ -5,6 +5,7 @@ from collections.abc import Generator, Hashable, Iterable, Iterator, Mapping, Se
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import chain
 from typing import Any
 
 from strom_sqla.backends.changes import Fetched, Held
@@ -14,7 +15,7 @@ from strom_sqla.backends.duckdb.catalog import DuckDBNames, StoredTable
 from strom_sqla.backends.duckdb.connection.table_tokens import TableTokens
 from strom_sqla.backends.duckdb.connection.watch import WatchedConnection
 from strom_sqla.backends.duckdb.dialect.settings import VERSION
-from strom_sqla.backends.duckdb.files import FileSource, Signature
+from strom_sqla.backends.duckdb.files import FileSource, Signature, signature_of
 from strom_sqla.backends.duckdb.freshness import SessionState
 from strom_sqla.backends.duckdb.guard import Guard
 from strom_sqla.backends.duckdb.listing import SIDE_EFFECT, Listing
@@ -59,10 +60,14 @@ class DuckDBSnapshot(Snapshot):
         return time.monotonic() - self.guard.watched.transaction.used_at
 
     def confirm(self) -> bool:
-        return self.guard.glance() == self.state and (not self.signatures or self.is_current())
+        return self.guard.glance() == self.state and self.is_current()
 
     def is_current(self) -> bool:
-        return list_files(self.guard, self.signatures) == self.signatures
+        if not self.signatures:
+            return True
+        with self.guard(), self.guard.watched.side() as side:
+            patterns = [pattern for source in self.signatures for pattern in source.patterns]
+            return signature_of(side, patterns) == tuple(chain(*self.signatures.values()))
 
     def fetch(self, columns: Columns, held: Mapping[Table, Held], memory: LoadMemory) -> Fetched:
         guard = self.guard
