@@ -117,6 +117,7 @@ INLINE void global_add(volatile global ulong *word, ulong value) {
 
 // GPUs add 32 bits in local memory in one instruction, but 64 only in a loop. Little-endian order is required.
 INLINE void local_add(volatile local ulong *word, ulong value) {
+    if (!value) return;  // as most terms of conditional sums are
     volatile local uint *halves = (volatile local uint *)word;
     const uint low = value;
     const uint high = (uint)(value >> 32) + (atomic_add(halves, low) + low < low);

@@ -20,8 +20,9 @@ from strom_sqla.codegen.values.conversions import referenced_text
 _SLOTS_PER_GROUP = 2
 _ALWAYS_DIRECT = 2**16
 _DIRECT_SLOTS_PER_GROUP = 8  # past this, clearing and scanning the empty slots costs more than hashing
-_MOST_DIRECT_SLOTS = 2**28
-_MEMORY_PER_DIRECT_SLOT = 128  # bytes, so that the array takes only a share
+_DENSE_SLOTS_PER_GROUP = 5  # up to about here, the array is no larger than a hash table
+_MOST_DIRECT_SLOTS = 2**30
+_MEMORY_PER_DIRECT_SLOT = 128  # bytes, so that a sparser array takes only a share
 
 
 def _radix(form: Form) -> int:
@@ -63,7 +64,8 @@ class DirectTable:
         if not kernel.program.tuning.direct_addressing or not all(key.form.is_narrow for key in keys):
             return False
         room = kernel.program.target.memory // _MEMORY_PER_DIRECT_SLOT
-        most = min(max(_ALWAYS_DIRECT, groups * _DIRECT_SLOTS_PER_GROUP), _MOST_DIRECT_SLOTS, room)
+        sparse = min(max(_ALWAYS_DIRECT, groups * _DIRECT_SLOTS_PER_GROUP), room)
+        most = min(max(sparse, groups * _DENSE_SLOTS_PER_GROUP), _MOST_DIRECT_SLOTS)
         return prod(_radix(key.form) for key in keys) <= most
 
     def complete(self, kernel: Kernel, state_words: int) -> WorkBuffer:

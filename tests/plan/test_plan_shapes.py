@@ -43,6 +43,16 @@ SHOP = Schema(
             id="key and filter from an OR",
         ),
         pytest.param(
+            "SELECT DISTINCT price FROM line l JOIN buyer b ON b.land = l.seller",
+            "aggregate(line semi(buyer))",
+            id="further matches change nothing",
+        ),
+        pytest.param(
+            "SELECT price, count(*) FROM line l JOIN buyer b ON b.land = l.seller GROUP BY price",
+            "aggregate(line inner(buyer))",
+            id="further matches count",
+        ),
+        pytest.param(
             "SELECT day FROM line JOIN sale s ON s.id = sale WHERE s.id < 1000", "line? inner(sale?)", id="transitive"
         ),
         pytest.param(

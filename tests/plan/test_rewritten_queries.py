@@ -26,6 +26,11 @@ def tables(request, make_database):
         "SELECT k, var_samp(x), var_pop(x), count(*) FROM t GROUP BY k",
         "SELECT k, percentile_cont(0.4) WITHIN GROUP (ORDER BY x), percentile_disc(0.5) WITHIN GROUP (ORDER BY s)"
         " FROM t GROUP BY ROLLUP (k)",
+        "SELECT u.s, max(u.w), count(DISTINCT u.k), sum(DISTINCT w) FROM u JOIN t ON t.k = u.k GROUP BY u.s",
+        "SELECT t.s, max(d), count(DISTINCT id) FROM t JOIN u ON t.k = u.k GROUP BY t.s",
+        "SELECT t.s, max(d), count(id) FROM t JOIN u ON t.k = u.k GROUP BY t.s",
+        "SELECT DISTINCT n FROM (SELECT count(*) OVER (PARTITION BY t.s) AS n FROM t JOIN u ON t.k = u.k) AS x",
+        "SELECT w FROM u WHERE s IN (SELECT t.s FROM t JOIN u v ON t.k = v.k)",
         "SELECT s, k, sum(d), count(d), min(x) FROM t GROUP BY CUBE (s, k)",
         "SELECT s, count(*), count(DISTINCT k) FROM t WHERE id > 9 GROUP BY GROUPING SETS ((s), (), ())",
         "SELECT t.s, d, u.s FROM t FULL JOIN u ON t.s = u.s AND w > 0",
@@ -46,6 +51,20 @@ def test_grouping_before_a_left_join(tables):
     sql = "SELECT w, count(t.s), sum(d), max(t.s) FROM u LEFT JOIN t ON t.k = u.k GROUP BY w"
     assert_same(tables, sql)
     assert [operator.name for operator in strom_sqla.last_report(tables.engine).operators].count("aggregate") == 2
+
+
+@pytest.mark.parametrize(("names", "is_by_id"), [("i", True), ("i / 2 * 2", False)])
+def test_a_unique_text_is_grouped_by_its_rows_integer(postgres_database, names, is_by_id):
+    postgres_database.run(
+        f"CREATE TABLE buyers AS SELECT i AS id, 'buyer ' || {names} AS name FROM generate_series(1, 140000) AS i",
+        "CREATE TABLE sales AS SELECT i * 7 % 150000 AS buyer, i % 3 AS k FROM generate_series(1, 200000) AS i",
+    )
+    sql = (
+        "SELECT name, count(*), sum(k) FROM sales LEFT JOIN buyers ON id = buyer GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 9"
+    )
+    for each in sql, sql.replace("LEFT ", ""):
+        assert_same(postgres_database, each)
+    assert ("any(" in strom_sqla.explain(postgres_database.engine, each)) == is_by_id
 
 
 def test_equal_values_have_no_variance(tables):

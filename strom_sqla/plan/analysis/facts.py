@@ -1,6 +1,6 @@
 """What statistics say about a plan's nodes: estimates to choose by, and proofs to rely on."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 from strom_sqla.plan.analysis.dependencies import DependencyProver, matches_once
 from strom_sqla.plan.analysis.estimates import Estimator
@@ -44,6 +44,6 @@ class Facts:
         """Whether it is proved that no left row has two matches."""
         return matches_once(join, self._prover.of(join.right))
 
-    def determines(self, node: Node, columns: Iterable[Column], others: Iterable[Column]) -> bool:
-        """Whether it is proved that rows which agree on `columns` agree on `others`."""
-        return self._prover.of(node).closure(columns).issuperset(others)
+    def determined(self, node: Node, columns: Iterable[Column]) -> set[Hashable]:
+        """All on which it is proved that rows agree if they agree on `columns`."""
+        return self._prover.of(node).closure(columns)

@@ -7,6 +7,7 @@ from strom_sqla.plan.building import renumbered
 from strom_sqla.plan.nodes import Node
 from strom_sqla.plan.passes.optimizations.aggregate_early import aggregate_early
 from strom_sqla.plan.passes.optimizations.check_float_sums import check_float_sums
+from strom_sqla.plan.passes.optimizations.drop_duplicate_matches import drop_duplicate_matches
 from strom_sqla.plan.passes.optimizations.drop_group_keys import drop_group_keys
 from strom_sqla.plan.passes.optimizations.drop_null_checks import drop_null_checks
 from strom_sqla.plan.passes.optimizations.flip_left_joins import flip_left_joins
@@ -72,6 +73,7 @@ OPTIMIZATIONS: tuple[InformedPass, ...] = (
     aggregate_early,
     flip_left_joins,
     order_joins,
+    drop_duplicate_matches,
     reduce_builds,
     drop_group_keys,
     order_conditions,

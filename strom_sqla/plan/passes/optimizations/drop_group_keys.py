@@ -1,14 +1,16 @@
 """Stops grouping by keys that the other keys determine, and stops grouping where each group is one row.
 
+A text without a dictionary is slow to hash, and gives way to any integer that makes the same groups.
+
 Aggregate sum(x) by c.id, c.name    ->    Aggregate sum(x), any(c.name) by c.id
 """
 
 from strom_sqla.plan.analysis.conditions import has_one_form, reads, underlying_column
 from strom_sqla.plan.analysis.facts import Facts
-from strom_sqla.plan.building import as_type, definitions, projected
+from strom_sqla.plan.building import as_type, column_for, definitions, projected
 from strom_sqla.plan.expressions import Case, Column, Constant, Expression, IsNull
-from strom_sqla.plan.nodes import Aggregate, AggregateCall, Node, Reduction
-from strom_sqla.plan.trees import transform
+from strom_sqla.plan.nodes import Aggregate, AggregateCall, Node, Reduction, Scan
+from strom_sqla.plan.trees import all_nodes, transform
 from strom_sqla.plan.types import Kind
 
 _NARROW = (Kind.INTEGER, Kind.DATE, Kind.ENUM, Kind.BOOL)
@@ -24,15 +26,32 @@ def _drop(node: Aggregate, facts: Facts) -> Node:
         values = definitions(node.outputs, (*node.keys, *map(_of_one_row, node.calls)))
         return projected(node.input, node.outputs, values)
 
+    for key in node.keys:
+        if (twin := _integer_twin(node.input, key, facts)) and twin not in keys.values():
+            keys[column_for(twin)] = twin
     fetched = []
     widest_first = sorted(keys.items(), key=lambda item: (item[1].type.kind not in _NARROW, item[1].type.bits))[::-1]
     for output, key in widest_first:
         others = [underlying_column(other) for name, other in keys.items() if name != output]
         exact = isinstance(key, Column) or all(has_one_form(column.type) for column in reads(key))
         # One key stays, since without keys there would be a row even from no input.
-        if others and exact and facts.determines(node.input, filter(None, others), reads(key)):
+        if others and exact and reads(key) <= facts.determined(node.input, filter(None, others)):
             fetched.append(AggregateCall(output, Reduction.ANY, (keys.pop(output),)))
     return projected(Aggregate(node.input, tuple(keys), tuple(keys.values()), (*node.calls, *fetched)), node.outputs)
+
+
+def _integer_twin(rows: Node, key: Expression, facts: Facts) -> Column | None:
+    if not isinstance(key, Column) or key.type.kind is not Kind.TEXT or not _has_no_codes(rows, key, facts):
+        return None
+    determined = facts.determined(rows, [key])
+    integers = (each for each in rows.outputs if each.type.kind is Kind.INTEGER and each in determined)
+    return next((each for each in integers if key in facts.determined(rows, [each])), None)
+
+
+def _has_no_codes(rows: Node, text: Column, facts: Facts) -> bool:
+    scans = (node for node in all_nodes(rows) if isinstance(node, Scan) and text in node.outputs)
+    profiles = (facts.statistics[scan.table].columns[scan.positions[scan.outputs.index(text)]] for scan in scans)
+    return any(each.layout.dictionary is None for each in profiles)
 
 
 def _of_one_row(call: AggregateCall) -> Expression:

@@ -1,0 +1,41 @@
+"""Makes a semi-join of a join whose further matches would only repeat rows that are counted once anyway.
+
+Aggregate by l.a             ->    Aggregate by l.a
+  Join on l.k = r.k                  Join semi on l.k = r.k
+"""
+
+from collections.abc import Set
+from dataclasses import replace
+
+from strom_sqla.plan.analysis.conditions import may_raise, reads
+from strom_sqla.plan.analysis.facts import Facts
+from strom_sqla.plan.expressions import Column
+from strom_sqla.plan.nodes import Aggregate, Filter, Join, JoinKind, Node, Project, Reduction, Shared
+from strom_sqla.plan.trees import SharedInputs, expressions_of, map_inputs
+
+_IDEMPOTENT = (Reduction.MIN, Reduction.MAX, Reduction.ANY, Reduction.BIT_AND, Reduction.BIT_OR)
+_ONLY_TESTING = (JoinKind.SEMI, JoinKind.ANTI, JoinKind.MARK)
+
+
+def drop_duplicate_matches(plan: Node, facts: Facts) -> Node:
+    def drop(node: Node, read: Set[Column] | None = None) -> Node:
+        """`read` has the columns that are read above, or is None where duplicate rows count."""
+        own = reads(*expressions_of(node))
+        below = None if read is None else read | own
+        match node:
+            case Shared():
+                return shared.rewritten(node)
+            case Aggregate() if all(call.distinct or call.reduction in _IDEMPOTENT for call in node.calls):
+                return replace(node, input=drop(node.input, own))
+            case Filter() | Project():
+                return replace(node, input=drop(node.input, below))
+            case Join():
+                only_repeats = node.kind is JoinKind.INNER and read is not None and read.isdisjoint(node.right.outputs)
+                if only_repeats and not facts.matches_once(node) and not any(map(may_raise, node.conditions)):
+                    node = replace(node, kind=JoinKind.SEMI)
+                right = own if node.kind in _ONLY_TESTING else None if node.kind is JoinKind.SINGLE else below
+                return replace(node, left=drop(node.left, below), right=drop(node.right, right))
+        return map_inputs(node, drop)
+
+    shared = SharedInputs(drop)
+    return drop(plan)
