@@ -1,9 +1,8 @@
 """Buffers, transfers and the memory limit."""
 
-import threading
+from types import SimpleNamespace
 
 import numpy as np
-import pyopencl as cl
 import pytest
 
 from strom_sqla.device import DeviceChoice, OutOfMemory, open_device
@@ -129,13 +128,23 @@ def test_a_refusal_of_the_driver_first_costs_the_pool_its_idle_buffers(device, m
 
 
 @pytest.mark.parametrize("way", ["allocate", "allocate_exact", "allocate_all"])
-def test_no_command_is_left_to_place_a_new_buffer(device, way):
-    memory, gate = device.memory, cl.UserEvent(device._hardware.context)
+def test_a_new_buffer_is_placed_before_it_is_handed_out(device, monkeypatch, way):
+    memory, held = device.memory, []
     memory.trim()
-    cl.enqueue_barrier(memory._placing, wait_for=[gate])
-    threading.Timer(0.1, gate.set_status, [cl.command_execution_status.COMPLETE]).start()
+    before = memory.held
+    monkeypatch.setattr(memory, "_placing", SimpleNamespace(finish=lambda: held.append(memory.held)))
     getattr(memory, way)([5000] if way == "allocate_all" else 5000)
-    assert gate.command_execution_status == cl.command_execution_status.COMPLETE
+    assert held[-1] >= before + 5000
+
+
+def test_the_limit_counts_a_runs_buffers_as_they_are_rounded_up(device):
+    memory, owner = device.memory, DeviceChoice()
+    memory.trim()
+    memory.restrict(owner, limit := memory.held + 3_000_000)
+    kept = memory.allocate_all([2**20 + 1])
+    with pytest.raises(OutOfMemory):
+        memory.allocate_exact(3_000_000 - kept[0].size)
+    assert memory.held <= limit
 
 
 def test_declines_a_buffer_larger_than_the_device_allows(device):

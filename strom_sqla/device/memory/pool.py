@@ -41,8 +41,8 @@ class Buffer:
 class Memory:
     """Some drivers refuse a buffer only at its first use, too late to make room. So a command places each new one.
 
-    That command must have ended before the buffer is handed out. It leaves the contents undefined, whatever another
-    queue has written by then, and NVIDIA's driver crashes if the buffer has been freed.
+    That command has a queue of its own, and ends before the buffer is handed out, since it leaves the contents
+    undefined. Among other threads' transfers, it has also crashed NVIDIA's driver.
     """
 
     def __init__(self, context: Any) -> None:
@@ -128,9 +128,10 @@ class Memory:
             refusal, limit = "", self.limit
             with self._lock:
                 exact, pool = self._exact_bytes.total, self._pool
-                if exact + pool.active_bytes + size <= limit:
-                    if exact + pool.managed_bytes + size > limit:
-                        self.trim()
+                # The active bytes are those asked for, so only the managed ones can tell that it fits.
+                if exact + pool.active_bytes + size <= limit < exact + pool.managed_bytes + size:
+                    self.trim()
+                if exact + pool.managed_bytes + size <= limit:
                     try:
                         buffer = make(size, nbytes)
                         self._placing.finish()

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +14,7 @@ from strom_sqla.device.opencl import cl
 
 STAGE_BYTES = 8 << 20
 _MOST_PENDING_WRITES = 256
+_COPYING_THREADS = 4  # One fills a stage at a tenth of the rate at which it travels.
 _LEAST_DIRECT_BYTES = STAGE_BYTES // 8  # that a CPU device copies straight to their place, with a wait of their own
 
 
@@ -47,14 +49,17 @@ class Transfers:
 
     def upload(self, target: Buffer, data: Bytes) -> None:
         """Fills `target` with `data` and then zeros. One stage travels while the other is filled."""
-        with self._upload_lock:
+        with self._upload_lock, ThreadPoolExecutor(_COPYING_THREADS, "strom-upload") as threads:
             events: list[Any] = []
             for turn, start in enumerate(range(0, target.size, STAGE_BYTES)):
                 if len(events) == 2:
                     events.pop(0).wait()
                 stage = self._upload_stages[turn % 2][: target.size - start]
                 piece = data[start : start + STAGE_BYTES]
-                stage[: len(piece)] = piece
+                if len(piece) < STAGE_BYTES:
+                    stage[: len(piece)] = piece
+                else:
+                    list(threads.map(np.copyto, *(np.array_split(each, _COPYING_THREADS) for each in (stage, piece))))
                 stage[len(piece) :] = 0
                 events.append(self._send(target, stage, start))
                 self._queue.flush()

@@ -4,6 +4,7 @@ Packing is the last step of a load. A packed column can be read, and cut at whol
 """
 
 import math
+from itertools import accumulate
 
 import numpy as np
 
@@ -16,7 +17,8 @@ MOST_BITS = 31
 _MOST_KEPT = 0.8  # of the plain bits, for packing to be worth its instructions
 _LEAST_SAVED_BY_FRAMES = 4  # bits, for them to be worth a second load
 _TRIED_ROWS = 2**14
-_BATCH_ROWS = 2**18
+_BATCH_ROWS, _MOST_BATCH_ROWS = 2**18, 2**20  # Threads that take small batches mostly wait for the interpreter.
+_LEAST_BATCHES = 64
 _GROUP = 8  # values, which take whole bytes
 
 
@@ -67,7 +69,8 @@ def pack(stored: Array, packing: Packing) -> Parts:
             batch = batch - least.repeat(packing.frame_rows)
         groups[start // _GROUP :][: len(batch) // _GROUP] = _grouped(batch, bits)
 
-    in_threads(rows, pack_batch, _batches(stored), range(0, rows, _BATCH_ROWS))
+    batches = _batches(stored)
+    in_threads(rows, pack_batch, batches, accumulate(map(len, batches), initial=0))
     return {Part.VALUES: groups.view(np.uint8)} | ({} if bases is None else {Part.BASES: bases})
 
 
@@ -116,7 +119,8 @@ def _common_step(stored: Array) -> int:
 
 
 def _batches(stored: Array) -> list[Array]:
-    return [stored[start : start + _BATCH_ROWS] for start in range(0, len(stored), _BATCH_ROWS)]
+    size = _MOST_BATCH_ROWS if len(stored) >= _LEAST_BATCHES * _MOST_BATCH_ROWS else _BATCH_ROWS
+    return [stored[start : start + size] for start in range(0, len(stored), size)]
 
 
 def _bits(greatest: int) -> int:
