@@ -77,6 +77,7 @@ class Rules:
     aliases_in_expressions: bool  # an output's alias may stand in any clause
     names_after_content: bool  # an output without an alias is named after its function, as against by its text
     values_column_name: Callable[[int], str]  # by position, from 0
+    numbers_duplicate_names: bool  # a source's second column `a` is `a_1`
     implicit_lateral: bool
     has_members: bool  # `a.b` may be a struct's member, and `a.f()` a call of f with a
     arrows_bind_loosely: bool  # `->` takes all that stands on its right, since it also makes a lambda

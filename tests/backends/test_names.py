@@ -13,7 +13,7 @@ from strom_sqla.errors import Declined
 from strom_sqla.plan.catalog import View
 from strom_sqla.plan.types import Kind
 from tests.backends.reading import decode, load
-from tests.database import assert_declined
+from tests.database import assert_declined, assert_same
 
 
 def ask(client, method, *arguments):
@@ -150,3 +150,25 @@ def test_a_relation_that_is_dropped_as_it_is_looked_up(postgres_database, monkey
     postgres_database.run("CREATE TABLE t AS SELECT 1 AS i", "CREATE VIEW v AS SELECT i FROM t")
     monkeypatch.setattr(catalog, "_RELATION", catalog._RELATION.replace(function, f"{function.split('(')[0]}(0)"))
     assert_declined(postgres_database, f"SELECT sum(i) FROM {name}", "changed while")
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "three AS x(a, a)",
+        "viewed AS x",
+        "(SELECT a, b AS A, c AS a FROM three) AS x",
+        "(SELECT a, b AS a_1, c AS a FROM three) AS x",
+        "(SELECT a, b AS a, c AS a FROM three) AS x(z)",
+        "(WITH w AS (SELECT a, b AS a, c AS a FROM three) SELECT * FROM w AS y(z)) AS x",
+        "(SELECT * FROM three JOIN three AS again ON three.a < again.b) AS x",
+    ],
+)
+def test_duckdb_numbers_a_sources_columns_of_one_name(duckdb_database, source):
+    duckdb_database.run(
+        "CREATE TABLE three AS SELECT 1 AS a, 2 AS b, 3 AS c",
+        "CREATE VIEW viewed AS SELECT * FROM three AS x(a, a)",
+        "CREATE TABLE five AS SELECT i AS a_1 FROM range(5) AS r(i)",
+    )
+    assert assert_same(duckdb_database, f"SELECT count(*) FROM {source} NATURAL JOIN five") == [(1,)]
+    assert_same(duckdb_database, f"SELECT count(*) FROM five WHERE EXISTS (SELECT 1 FROM {source} WHERE a_1 = 2)")

@@ -1,7 +1,8 @@
 """Binds a FROM clause."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain, count
 
 from strom_sqla.errors import Declined
 from strom_sqla.plan import expressions as ex
@@ -14,6 +15,7 @@ from strom_sqla.sql.binder.scalars import ScalarBinder
 from strom_sqla.sql.binder.scope import Binder, Environment, Field, OuterScope, Relation, each, find_field, projected
 from strom_sqla.sql.binder.unnesting import unnested
 from strom_sqla.sql.binder.windows import SortedRows
+from strom_sqla.sql.rules import Rules
 from strom_sqla.sql.syntax import Side
 from strom_sqla.sql.typing.operators import integer
 
@@ -33,7 +35,7 @@ def bind_source(source: syntax.Source, environment: Environment) -> Relation:
     return _source(source, environment, environment)
 
 
-def renamed(relation: Relation, table: tuple[str, ...], columns: Sequence[str]) -> Relation:
+def renamed(relation: Relation, table: tuple[str, ...], columns: Sequence[str], rules: Rules) -> Relation:
     if len(columns) > len(relation.fields):
         raise Declined("An alias names more columns than there are.")
     fields = [
@@ -41,7 +43,23 @@ def renamed(relation: Relation, table: tuple[str, ...], columns: Sequence[str]) 
         for name, field in zip(columns, relation.fields, strict=False)
     ]
     fields += [replace(field, table=table) for field in relation.fields[len(columns) :]]
-    return Relation(relation.node, tuple(fields))
+    return Relation(relation.node, tuple(_numbered(fields) if rules.numbers_duplicate_names else fields))
+
+
+def _numbered(fields: Iterable[Field]) -> Iterator[Field]:
+    taken = set()
+    for field in fields:
+        names = chain([field.name], (f"{field.name}_{number}" for number in count(1)))
+        taken.add(name := field.name and next(each for each in names if each not in taken))
+        yield replace(field, name=name)
+
+
+def _function_rows(relation: Relation, table: tuple[str, ...], columns: Sequence[str], rules: Rules) -> Relation:
+    """DuckDB has other ways to tell these columns apart."""
+    names = [*columns, *(field.name for field in relation.fields[len(columns) :])]
+    if rules.numbers_duplicate_names and len(set(names)) < len(names):
+        raise Declined("Two columns of a table function have one name.")
+    return renamed(relation, table, columns, rules)
 
 
 def _source(source: syntax.Source, environment: Environment, lateral: Environment) -> Relation:
@@ -57,7 +75,7 @@ def _source(source: syntax.Source, environment: Environment, lateral: Environmen
             relation = projected(
                 binder.query(query, lateral if is_lateral or rules.implicit_lateral else environment), binder
             )
-            return renamed(relation, (alias.name,), alias.columns)
+            return renamed(relation, (alias.name,), alias.columns, rules)
         case syntax.Pivot() | syntax.Unpivot():
             rows = bind_source(source.source, environment)
             relation = (
@@ -65,13 +83,14 @@ def _source(source: syntax.Source, environment: Environment, lateral: Environmen
                 if isinstance(source, syntax.Pivot)
                 else bind_unpivot(source, rows, environment)
             )
-            return renamed(relation, (source.alias.name,), source.alias.columns)
+            return renamed(relation, (source.alias.name,), source.alias.columns, rules)
         case syntax.TableFunction() if any(isinstance(part, syntax.Name) for part in syntax.walk(source.arguments)):
             if source.name in rules.lists.unnesting and len(source.arguments) == 1:
                 return _unnest(source, lateral)
     written = source.parts if isinstance(source, syntax.TableName) else (source.name,)
     table = (source.alias.name,) if source.alias.name else tuple(rules.fold(p) for p in written if isinstance(p, str))
-    return renamed(binder.table(source, environment), table, source.alias.columns)
+    name = renamed if isinstance(source, syntax.TableName) else _function_rows
+    return name(binder.table(source, environment), table, source.alias.columns, rules)
 
 
 def _unnest(call: syntax.TableFunction, lateral: Environment) -> Relation:
@@ -85,7 +104,9 @@ def _unnest(call: syntax.TableFunction, lateral: Environment) -> Relation:
     if name != alias.name and not alias.columns and "elements" in call.name and alias.name:
         raise Declined(f"{call.name} with an alias is supported only with a name for its column.")
     fields = (replace(element, name=name), *[number] * call.with_ordinality)
-    return renamed(Relation(relation.node, fields), (alias.name or call.name,), alias.columns)
+    return _function_rows(
+        Relation(relation.node, fields), (alias.name or call.name,), alias.columns, scalars.operators.rules
+    )
 
 
 def _refuse_lateral(_: ex.Expression) -> ex.Expression:

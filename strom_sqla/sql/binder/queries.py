@@ -133,7 +133,7 @@ class QueryBinder:
             if not shared:
                 first_id = self._next_id + 1
                 outside, self._oldest_read = self._oldest_read, first_id
-                relation = renamed(projected(self.query(query, environment), self), (), names)
+                relation = renamed(projected(self.query(query, environment), self), (), names, self.operators.rules)
                 is_correlated = self._oldest_read < first_id
                 self._oldest_read = min(outside, self._oldest_read)
                 if is_correlated or key in self._inlined:

@@ -174,6 +174,7 @@ def _rules(version: tuple[int, int], changed: frozenset[tuple[str, str]]) -> Rul
         aliases_in_expressions=True,
         names_after_content=False,
         values_column_name=lambda position: f"col{position}",
+        numbers_duplicate_names=True,
         implicit_lateral=True,
         has_members=True,
         arrows_bind_loosely=True,

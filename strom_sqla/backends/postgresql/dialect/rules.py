@@ -133,6 +133,7 @@ def _rules(server: Server, values: frozenset[tuple[str, str]]) -> Rules:
         aliases_in_expressions=False,
         names_after_content=True,
         values_column_name=lambda position: f"column{position + 1}",
+        numbers_duplicate_names=False,
         implicit_lateral=False,
         has_members=False,
         arrows_bind_loosely=False,
