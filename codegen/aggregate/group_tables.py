@@ -58,14 +58,15 @@ class DirectTable:
         return slot
 
     @staticmethod
-    def suits(kernel: Kernel, keys: Sequence[Value], groups: float) -> bool:
+    def suits(kernel: Kernel, keys: Sequence[Value], groups: float, is_whole_table: bool) -> bool:
+        """Only of a whole table are the groups known well enough to give their array more than a share of memory."""
         if not keys:
             return True
         if not kernel.program.tuning.direct_addressing or not all(key.form.is_narrow for key in keys):
             return False
         room = kernel.program.target.memory // _MEMORY_PER_DIRECT_SLOT
         sparse = min(max(_ALWAYS_DIRECT, groups * _DIRECT_SLOTS_PER_GROUP), room)
-        most = min(max(sparse, groups * _DENSE_SLOTS_PER_GROUP), _MOST_DIRECT_SLOTS)
+        most = min(max(sparse, groups * _DENSE_SLOTS_PER_GROUP * is_whole_table), _MOST_DIRECT_SLOTS)
         return prod(_radix(key.form) for key in keys) <= most
 
     def complete(self, kernel: Kernel, state_words: int) -> WorkBuffer:

@@ -32,8 +32,9 @@ def aggregate(stream: Stream, node: Aggregate, groups: float) -> Stream:
         output: key_of(kernel, row.value(key, "group_key")) for output, key in zip(node.key_outputs, keys, strict=True)
     }
     key_values = [part for each in parts.values() for part in each]
+    is_whole_table = stream.is_positional and stream.count is not None and stream.count.counter is None
     table: DirectTable | HashTable
-    if DirectTable.suits(kernel, key_values, groups):
+    if DirectTable.suits(kernel, key_values, groups, is_whole_table):
         table = DirectTable(kernel, key_values)
     else:
         table = HashTable(kernel, key_values, groups, stream.most)

@@ -151,3 +151,12 @@ def test_a_large_result_becomes_python_objects_as_it_is_fetched(database):
     assert 2 * peak_of(lambda result: sum(map(len, result.partitions(1000)))) < peak_of(
         lambda result: len(result.all())
     )
+
+
+@pytest.mark.parametrize(("condition", "is_hashed"), [("", False), ("WHERE x <> y", True)])
+def test_only_a_whole_tables_groups_get_an_array_beyond_its_share_of_memory(duckdb_database, condition, is_hashed):
+    duckdb_database.run("CREATE TABLE dense AS SELECT i // 2 * 4 AS k, i % 7 AS x, i % 5 AS y FROM range(400000) r(i)")
+    engine = duckdb_database.accelerated(strom_memory_limit="64MB")
+    sql = f"SELECT k FROM dense {condition} GROUP BY k HAVING sum(x) > 10"
+    assert_same(engine, sql)
+    assert ("key_claim" in strom_sqla.explain(engine, sql)) == is_hashed
