@@ -17,7 +17,7 @@ benchmark: device postgres
 	$(RUN) scripts/take-figures $(PARTS)
 
 benchmark-peer: device .tools/peer/installed
-	$(RUN) .tools/peer/bin/python -m benchmarks tpch --scale $(SCALE) --peer $(ARGS)
+	$(RUN) .tools/peer/bin/python -m benchmarks tpch --scale $(SCALE) --repeat --peer $(ARGS)
 
 test: device postgres pgbouncer .tools/dbt/installed
 	$(RUN) python -m pytest -m "not long" -n $(JOBS) --dist worksteal $(ARGS)

@@ -1,4 +1,4 @@
-"""A large workload with the default, smaller columns and then with plain ones: their sizes, times and answers.
+"""A large workload with the default, smaller columns: their sizes, times and answers.
 
 The database is timed once for each query. Each engine runs it once, and then three times with new literals.
 """
@@ -57,6 +57,7 @@ def main(arguments: list[str] | None = None) -> int:
     add = parser.add_argument
     add("--query-file", type=Path, metavar="FILE", help="ClickBench's duckdb/queries.sql (default: TPC-H on Parquet)")
     add("--scale", type=float, default=1.0, help="the scale factor (default: 1)")
+    add("--plain", action="store_true", help="then with plain columns too")
     add("--data", type=Path, metavar="FOLDER", help="keep the data there, and use it again")
     options, outcomes = parser.parse_args(arguments), []
     if options.query_file:
@@ -69,7 +70,7 @@ def main(arguments: list[str] | None = None) -> int:
         plain, ask = {n: timed(oracle, own[-1]) for n, own in texts.items()}, cache(lambda q: timed(oracle, q)[1].rows)
         times = [seconds for seconds, _ in plain.values()]
         print(f"DuckDB: {sum(times):.1f} s, mean {geometric_mean(times) * 1e3:.0f} ms.", flush=True)
-        for packing in "", "never":
+        for packing in ["", "never"][: 1 + options.plain]:
             os.environ["STROM_PACKING"] = packing
             print(f"\n{'Plain' if packing else 'Smaller'} columns")
             outcomes.append(_measure(engine := sqlalchemy.create_engine(url, strom_mode="always"), texts, plain, ask))

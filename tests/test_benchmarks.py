@@ -125,8 +125,8 @@ def test_results_go_into_the_table_and_the_chart(tmp_path):
     docs = shutil.copytree(Path(__file__).parents[1] / "docs", tmp_path / "docs")
     queries = [{"runs": [{}, {"plain": plain, "accelerated": 0.002}]} for plain in (0.02, 2)]
     (results := tmp_path / "runs.json").write_text(json.dumps({"queries": queries}))
-    chart.main(["--results", str(results), str(results), f"--docs={docs}"])
-    assert "| **mean** | 200 | 2.0 | 100× | 200 | 2.0 | 100× |" in (docs / "performance.md").read_text()
+    chart.main(["--results", str(results), f"--docs={docs}"])
+    assert "| **mean** | 200 | 2.0 | 100× |" in (docs / "performance.md").read_text()
     assert "100× in the geometric mean" in (docs / "tpch.svg").read_text()
 
 
@@ -153,7 +153,7 @@ def test_the_peer_is_timed_on_the_same_texts_and_its_answers_are_compared(tmp_pa
     monkeypatch.setitem(sys.modules, "gpudb", SimpleNamespace(connect=Peer, __spec__=object()))
     assert main(["tpch", "--scale=0.01", "--queries=1,6", "--runs=2", "--peer", f"--json={tmp_path}/runs.json"]) == 0
     assert [each["agrees"] for each in json.loads((tmp_path / "runs.json").read_text())["peer"]] == [False, True]
-    assert {tpch.query(6, seed, 0.01) for seed in (1, 3)} == {text for text in texts if "AS revenue" in text}
+    assert {tpch.query(6, 1, 0.01)} == {text for text in texts if "AS revenue" in text}
     assert "2 of 2 on the GPU" in capsys.readouterr().out
 
 
@@ -211,5 +211,5 @@ def test_clickbench_takes_its_queries_from_a_file(tmp_path, capsys):
 def test_smaller_and_plain_columns(capsys, monkeypatch):
     monkeypatch.setattr(tpch, "NUMBERS", [6])
     monkeypatch.setenv("STROM_PACKING", "")  # It sets that.
-    assert packing.main(["--scale=0.01"]) == 0
+    assert packing.main(["--scale=0.01", "--plain"]) == 0
     assert capsys.readouterr().out.count("on the device alone: 1 of 1.") == 2
