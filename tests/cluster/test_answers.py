@@ -1,6 +1,7 @@
 """Statements give the database's answers on a cluster."""
 
 import pytest
+from distributed import Client
 
 from benchmarks import tpch
 from strom_sqla import last_report
@@ -54,3 +55,12 @@ def test_the_database_still_has_its_say(tables):
     assert_declined(tables, "SELECT n FROM lines WHERE random() > 2", "random")
     _, report = compare(tables, "SELECT array_agg(n ORDER BY n) FROM (SELECT n, count(*) FROM lines GROUP BY n) s")
     assert report.route == "split"
+
+
+@pytest.mark.parametrize("is_direct", [False, True])
+def test_a_users_own_client_carries_large_messages_both_ways(cluster, duckdb_database, is_direct):
+    duckdb_database.run("CREATE TABLE wide AS SELECT i * i AS square FROM range(60000) AS r(i)")
+    with Client(cluster, set_as_default=False, direct_to_workers=is_direct) as client:
+        engine = duckdb_database.accelerated(strom_cluster=client, **QUICK_BUILDS)
+        assert_same(engine, "SELECT square + 1, square + 2, square + 3 FROM wide")
+        assert max(part.client_bytes for part in last_report(engine).parts) > 2**18
