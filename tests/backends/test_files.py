@@ -92,7 +92,8 @@ def test_a_view_of_a_file_whose_columns_change(duckdb_database, tmp_path, aliase
     assert assert_same(duckdb_database, query) == [(1, 2)]
     for columns in "10 AS a, 20 AS b", "30 AS b, 40 AS a", "50 AS c, 60 AS a, 70 AS b":
         write(path, f"SELECT {columns}")
-        compare(duckdb_database, query)
+        hides_b = aliases and columns.startswith("30 AS b")  # so that DuckDB refuses the query
+        assert compare(duckdb_database, query)[1].route == ("database" if hides_b else "device")
 
 
 def test_sources_that_share_a_file_are_confirmed_together(duckdb_database, tmp_path):
