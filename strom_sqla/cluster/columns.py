@@ -1,6 +1,5 @@
 """A column on the workers, as the client knows it."""
 
-import uuid
 import weakref
 from collections.abc import Sequence
 from itertools import pairwise
@@ -25,10 +24,6 @@ class RemoteColumn(StoredColumn):
         self.is_held = True  # until a worker is found to have dropped it
         self.samples: list[KeySample] | None = None  # of each share, once a task has been divided by this column
         weakref.finalize(self, release, pool.members, token).atexit = False
-
-
-def new_token() -> str:
-    return uuid.uuid4().hex
 
 
 def release(members: Sequence[Member], token: str) -> None:

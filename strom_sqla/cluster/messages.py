@@ -1,5 +1,6 @@
 """What a client asks of a worker, and what it gets back."""
 
+import uuid
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -12,6 +13,10 @@ from strom_sqla.plan.nodes import Node
 from strom_sqla.plan.statistics import ColumnProfile, Domain, Statistics
 from strom_sqla.plan.types import Datum
 from strom_sqla.store.encoding.codec import Encoded
+
+
+def new_token() -> str:
+    return uuid.uuid4().hex
 
 
 class UnknownPlan(Exception):

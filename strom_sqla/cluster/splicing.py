@@ -11,8 +11,9 @@ import pyarrow.compute as pc
 
 from strom_sqla.backends.changes import Change, Edits
 from strom_sqla.backends.columns import SourceColumn, Unfit
-from strom_sqla.cluster.columns import RemoteColumn, edges_for, new_token, release, remote, shares
+from strom_sqla.cluster.columns import RemoteColumn, edges_for, release, remote, shares
 from strom_sqla.cluster.exchange import Lost
+from strom_sqla.cluster.messages import new_token
 from strom_sqla.cluster.worker import Worker
 from strom_sqla.cluster.worker_pool import Request, WorkerPool
 from strom_sqla.plan.catalog import ColumnKey, Table

@@ -15,7 +15,8 @@ from strom_sqla.backends.changes import Change
 from strom_sqla.backends.columns import Unfit
 from strom_sqla.backends.snapshot import Snapshot
 from strom_sqla.cluster import columns, splicing
-from strom_sqla.cluster.columns import Edges, RemoteColumn, edges_for, new_token, release, remote, shares
+from strom_sqla.cluster.columns import Edges, RemoteColumn, edges_for, release, remote, shares
+from strom_sqla.cluster.messages import new_token
 from strom_sqla.cluster.worker import Worker
 from strom_sqla.cluster.worker_pool import ClusterFault, Request, WorkerPool
 from strom_sqla.errors import Declined

@@ -8,9 +8,19 @@ from typing import NamedTuple, NoReturn
 from weakref import WeakKeyDictionary
 
 from strom_sqla.cluster.assignment import ALL_KEYS, Piece, Share, StageTable, assign, shipped, whole
-from strom_sqla.cluster.columns import RemoteColumn, edges_of, new_token
+from strom_sqla.cluster.columns import RemoteColumn, edges_of
 from strom_sqla.cluster.exchange import KeyRange, Lost, PeerLost
-from strom_sqla.cluster.messages import Done, Input, Job, Keeping, NeedsAnswers, PlanSpec, Shipped, UnknownPlan
+from strom_sqla.cluster.messages import (
+    Done,
+    Input,
+    Job,
+    Keeping,
+    NeedsAnswers,
+    PlanSpec,
+    Shipped,
+    UnknownPlan,
+    new_token,
+)
 from strom_sqla.cluster.worker import Worker
 from strom_sqla.cluster.worker_pool import Member, Request, WorkerPool
 from strom_sqla.errors import TransientError

@@ -6,7 +6,6 @@ import asyncio
 import itertools
 import pickle
 import time
-import uuid
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
@@ -19,7 +18,7 @@ from distributed import Actor, Client
 from distributed.actor import ProxyRPC
 
 from strom_sqla.cluster import wire
-from strom_sqla.cluster.messages import Greeting
+from strom_sqla.cluster.messages import Greeting, new_token
 from strom_sqla.cluster.waiting import results_of
 from strom_sqla.cluster.worker import Worker
 from strom_sqla.device import Pause
@@ -46,7 +45,7 @@ class Member:
     def __init__(self, client: Client, address: str) -> None:
         self.address = address
         self.released: deque[str] = deque()  # tokens, which go with the next call
-        self._token = token = uuid.uuid4().hex
+        self._token = token = new_token()
         self._future = client.submit(Worker, token, actor=True, workers=[address], allow_other_workers=False)
         self._future.result(TIMEOUT_SECONDS * 6)  # The worker imports the package.
         with client.as_current():

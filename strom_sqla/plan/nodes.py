@@ -60,6 +60,11 @@ class JoinKind(Enum):
     MARK = "mark"  # every left row, with `mark` saying whether it has a match (never NULL)
     FULL = "full"  # no optimized plan has it
 
+    @property
+    def only_tests(self) -> bool:
+        """Whether all that counts of the right side is that a row has a match there."""
+        return self in (JoinKind.SEMI, JoinKind.ANTI, JoinKind.MARK)
+
 
 @dataclass(frozen=True, slots=True)
 class Join:

@@ -104,7 +104,7 @@ class DependencyProver:
 
     def _join(self, node: nodes.Join) -> Dependencies:
         left = self.of(node.left)
-        if node.kind in (nodes.JoinKind.SEMI, nodes.JoinKind.ANTI, nodes.JoinKind.MARK):
+        if node.kind.only_tests:
             return Dependencies(left.row, (*left.rules, _rule([left.row], defined_by(node))))
         right, row = self.of(node.right), object()
         rules = [*left.rules, _rule([left.row, right.row], [row]), _rule([row], [left.row, right.row])]

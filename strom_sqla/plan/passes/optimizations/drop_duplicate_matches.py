@@ -14,7 +14,6 @@ from strom_sqla.plan.nodes import Aggregate, Filter, Join, JoinKind, Node, Proje
 from strom_sqla.plan.trees import SharedInputs, expressions_of, map_inputs
 
 _IDEMPOTENT = (Reduction.MIN, Reduction.MAX, Reduction.ANY, Reduction.BIT_AND, Reduction.BIT_OR)
-_ONLY_TESTING = (JoinKind.SEMI, JoinKind.ANTI, JoinKind.MARK)
 
 
 def drop_duplicate_matches(plan: Node, facts: Facts) -> Node:
@@ -33,7 +32,7 @@ def drop_duplicate_matches(plan: Node, facts: Facts) -> Node:
                 only_repeats = node.kind is JoinKind.INNER and read is not None and read.isdisjoint(node.right.outputs)
                 if only_repeats and not facts.matches_once(node) and not any(map(may_raise, node.conditions)):
                     node = replace(node, kind=JoinKind.SEMI)
-                right = own if node.kind in _ONLY_TESTING else None if node.kind is JoinKind.SINGLE else below
+                right = own if node.kind.only_tests else None if node.kind is JoinKind.SINGLE else below
                 return replace(node, left=drop(node.left, below), right=drop(node.right, right))
         return map_inputs(node, drop)
 

@@ -75,7 +75,7 @@ class _Reducer:
         keys = len(join_keys(join))
         if keys == 1 and self._facts.matches_once(join):
             each = _UNIQUE_BUILD_COST
-        elif keys == len(join.conditions) == 1 and join.kind in (JoinKind.SEMI, JoinKind.ANTI, JoinKind.MARK):
+        elif keys == len(join.conditions) == 1 and join.kind.only_tests:
             each = _SET_BUILD_COST
         else:
             each = _LIST_BUILD_COST
