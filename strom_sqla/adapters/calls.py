@@ -34,12 +34,12 @@ _DTYPE_BACKENDS = (None, "numpy_nullable", "pyarrow")
 def last_report(engine: Held) -> Report | None:
     """The report of the newest statement of an engine or a connection, if it has had one."""
     log = target_of(engine).reports
-    return log[-1] if log else None
+    return Report.of(log[-1]) if log else None
 
 
 def reports(engine: Held) -> list[Report]:
     """The reports of the last 1,000 statements of an engine or a connection, oldest first."""
-    return list(target_of(engine).reports)
+    return list(map(Report.of, list(target_of(engine).reports)))
 
 
 def counters(engine: Held) -> Counters:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 if TYPE_CHECKING:
     from strom_sqla.adapters.connections.blocking import ConnectionAdapter
     from strom_sqla.adapters.results.columns import Column
-    from strom_sqla.router.reporting.report import Report
+    from strom_sqla.router.reporting.report import Entry
     from strom_sqla.router.request import Request
     from strom_sqla.router.router import Router
 
@@ -36,7 +36,7 @@ class Target(Protocol):
         """Raises ValueError if it is not accelerated."""
 
     @property
-    def reports(self) -> deque[Report]: ...
+    def reports(self) -> deque[Entry]: ...
 
     @property
     def backend(self) -> str:

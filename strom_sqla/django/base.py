@@ -16,7 +16,7 @@ from strom_sqla.adapters.dbapi.postgresql import PostgresConnection, PostgresCur
 from strom_sqla.adapters.dbapi.target import OnCursor
 from strom_sqla.adapters.dbapi.wrapping import Routing
 from strom_sqla.options import Options, is_option, read_options
-from strom_sqla.router.reporting.report import Report
+from strom_sqla.router.reporting.report import Entry
 from strom_sqla.router.router import Router
 
 _ADAPTER = "_strom_adapter"
@@ -94,7 +94,7 @@ class _Target(NamedTuple):
         return self.database._routing.router
 
     @property
-    def reports(self) -> deque[Report]:
+    def reports(self) -> deque[Entry]:
         return self.database._routing.reports
 
     @contextmanager

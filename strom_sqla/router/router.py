@@ -19,7 +19,7 @@ from strom_sqla.router.executor import Executor, Gate
 from strom_sqla.router.fallback import as_declined, refuse
 from strom_sqla.router.policy import history
 from strom_sqla.router.reporting.journal import Journal
-from strom_sqla.router.reporting.report import Report
+from strom_sqla.router.reporting.report import Bypass, Report
 from strom_sqla.router.request import Adapter, Request, Rows
 from strom_sqla.sql.text import lexer
 
@@ -81,15 +81,17 @@ class Router:
             self._let_bypass(template, reasons)
 
     @staticmethod
-    def is_no_longer_quick(bypass: Report) -> bool:
-        return bypass.timings["total"] >= history.QUICK_SECONDS and bypass.reasons[0] is history.QUICK
+    def is_no_longer_quick(bypass: Bypass) -> bool:
+        _, reasons, seconds = bypass
+        return seconds >= history.QUICK_SECONDS and reasons[0] is history.QUICK
 
-    def reconsider(self, request: Request, bypass: Report) -> None:
-        self.bypassing.pop(bypass.sql, None)
+    def reconsider(self, request: Request, bypass: Bypass) -> None:
+        text, _, seconds = bypass
+        self.bypassing.pop(text, None)
         automatic = self.automatic(request.adapter)
         passed = Passed(automatic.workload.history(request.fingerprint.pieces), (), request.literals)
         try:
-            automatic.ran_in_database(self.executor, request, passed, bypass.timings["total"])
+            automatic.ran_in_database(self.executor, request, passed, seconds)
         except TransactionLost as lost:
             raise lost.error from None
 

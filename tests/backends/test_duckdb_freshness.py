@@ -13,6 +13,7 @@ import pytest
 from strom_sqla.backends.duckdb import freshness
 from strom_sqla.backends.duckdb.connection.effects import Effect, effect_of
 from strom_sqla.backends.duckdb.connection.instance import CounterReading
+from strom_sqla.backends.duckdb.connection.watch import WatchedConnection
 from strom_sqla.errors import Declined
 from tests.backends.reading import load
 
@@ -301,3 +302,27 @@ def test_no_stale_answer_beside_a_busy_writer(connect_duckdb, name):
 )
 def test_effects(sql, effect):
     assert effect_of(sql) is effect
+
+
+def test_rollbacks_end_as_on_duckdbs_own_connection():
+    steps = {
+        "begin": lambda connection: connection.begin(),
+        "commit": lambda connection: connection.commit(),
+        "rollback": lambda connection: connection.rollback(),
+        "unseen begin": lambda connection: connection.execute("SELECT 1; BEGIN"),
+        "write": lambda connection: connection.execute("INSERT INTO t VALUES (1, 1)"),
+        "close": lambda connection: connection.close(),
+    }
+
+    def outcomes(connection, names):
+        for name in "begin", "commit", *names, "rollback":
+            try:
+                steps[name](connection)
+            except duckdb.Error as error:
+                yield name, type(error), str(error)
+
+    with duckdb.connect() as database:
+        database.execute(CREATE)
+        for names in itertools.product(steps, repeat=3):
+            watched = WatchedConnection(database.cursor(), exclusive=True)
+            assert list(outcomes(watched, names)) == list(outcomes(database.cursor(), names)), names

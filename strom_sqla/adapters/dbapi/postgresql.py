@@ -9,7 +9,6 @@ from typing import Any, Self
 
 from strom_sqla.adapters.dbapi.wrapping import MANY_SETS, Cursor, Wrapper
 from strom_sqla.reasons import Cause
-from strom_sqla.router.reporting.report import Report
 from strom_sqla.router.request import Request
 
 _PLAIN_CURSORS = {"psycopg.Cursor", "psycopg.ClientCursor", "psycopg2.extensions.cursor"}
@@ -77,9 +76,9 @@ class PostgresCursor(Cursor):
         try:
             outcome = run()
         finally:
-            self._routing.record(report := Report.of_bypass(sql, reasons, perf_counter() - started))
-        if router.is_no_longer_quick(report):
-            router.reconsider(self._request(sql, params), report)
+            self._routing.record(bypass := (sql, reasons, perf_counter() - started))
+        if router.is_no_longer_quick(bypass):
+            router.reconsider(self._request(sql, params), bypass)
         return outcome
 
     @property

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from strom_sqla.adapters.connections.blocking import ConnectionAdapter, PsycopgAdapter
 from strom_sqla.adapters.dbapi.wrapping import Cursor, Wrapper
 from strom_sqla.adapters.results.columns import Column, columns_of, exact_type
-from strom_sqla.router.reporting.report import Report
+from strom_sqla.router.reporting.report import Entry
 from strom_sqla.router.request import Request
 from strom_sqla.router.router import Router
 
@@ -26,7 +26,7 @@ class WrappedTarget(NamedTuple):
         return self.wrapper._routing.router
 
     @property
-    def reports(self) -> deque[Report]:
+    def reports(self) -> deque[Entry]:
         return self.wrapper._routing.reports
 
     @property

@@ -8,7 +8,7 @@ from typing import Any, Self
 from strom_sqla.adapters.connections.blocking import ConnectionAdapter
 from strom_sqla.adapters.results.cursor import ResultCursor, TimedCursor
 from strom_sqla.reasons import Cause
-from strom_sqla.router.reporting.report import Report, ReportLog
+from strom_sqla.router.reporting.report import Entry, Report, ReportLog
 from strom_sqla.router.request import ArrowType, Outcome, Request, Rows
 from strom_sqla.router.router import FetchListener, Router
 
@@ -30,9 +30,9 @@ class Routing:
         finally:
             self.record(report)
 
-    def record(self, report: Report) -> None:
-        self.router.reports.append(report)
-        self.reports.append(report)
+    def record(self, entry: Entry) -> None:
+        self.router.reports.append(entry)
+        self.reports.append(entry)
 
 
 class Wrapper:

@@ -19,7 +19,7 @@ from strom_sqla.adapters.sqlalchemy.events import Listeners
 from strom_sqla.adapters.sqlalchemy.raw import raw_connection
 from strom_sqla.options import Mode, Options, check_execution_options, is_option, read_options, with_execution_options
 from strom_sqla.reasons import Cause
-from strom_sqla.router.reporting.report import KEPT_REPORTS, Report
+from strom_sqla.router.reporting.report import KEPT_REPORTS, Entry, Report
 from strom_sqla.router.request import Request, Rows
 from strom_sqla.router.router import Router
 
@@ -114,11 +114,10 @@ class AcceleratedDialect(DefaultDialect):
         try:
             super().do_execute(cursor, statement, parameters, context)
         finally:
-            report = Report.of_bypass(statement, reasons, perf_counter() - started)
-            self.record(context.root_connection, report)
-        if self.router.is_no_longer_quick(report):
+            self.record(context.root_connection, bypass := (statement, reasons, perf_counter() - started))
+        if self.router.is_no_longer_quick(bypass):
             adapter = self.adapter(context.root_connection)
-            self.router.reconsider(Request.of(adapter, statement, parameters, self.router.options), report)
+            self.router.reconsider(Request.of(adapter, statement, parameters, self.router.options), bypass)
 
     def do_execute_no_params(self, cursor: Any, statement: str, context: Any = None) -> None:
         self._route(cursor, statement, None, context, partial(super().do_execute_no_params, cursor, statement, context))
@@ -136,18 +135,18 @@ class AcceleratedDialect(DefaultDialect):
             adapter = pooled.info[_ADAPTER] = self._adapter_class(pooled.dbapi_connection, self.loaded_dbapi.Error)
         return adapter
 
-    def reports_of(self, connection: Connection) -> deque[Report]:
+    def reports_of(self, connection: Connection) -> deque[Entry]:
         return getattr(connection, _REPORTS, None) or deque()
 
-    def record(self, connection: Connection, report: Report) -> None:
+    def record(self, connection: Connection, entry: Entry) -> None:
         """Takes a finished report."""
-        self.router.reports.append(report)
+        self.router.reports.append(entry)
         if log := getattr(connection, _REPORTS, None):
-            log.append(report)
+            log.append(entry)
         else:
-            setattr(connection, _REPORTS, deque((report,), KEPT_REPORTS))
+            setattr(connection, _REPORTS, deque((entry,), KEPT_REPORTS))
         if listeners := self.listeners.dispatch.strom_report:
-            listeners(connection, report)
+            listeners(connection, Report.of(entry))
 
     def _route(
         self,

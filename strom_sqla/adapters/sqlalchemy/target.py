@@ -15,7 +15,7 @@ from sqlalchemy import Connection, Engine
 from strom_sqla.adapters.connections.blocking import ConnectionAdapter
 from strom_sqla.adapters.results.columns import Column, columns_of, exact_type
 from strom_sqla.adapters.sqlalchemy.dialect import ARROW_TYPE, CAPTURE, AcceleratedDialect, Captured
-from strom_sqla.router.reporting.report import Report
+from strom_sqla.router.reporting.report import Entry
 from strom_sqla.router.request import Request
 from strom_sqla.router.router import Router
 
@@ -49,7 +49,7 @@ class EngineTarget(NamedTuple):
         return _accelerated(self.bind).router
 
     @property
-    def reports(self) -> deque[Report]:
+    def reports(self) -> deque[Entry]:
         """A session has a connection only during a transaction."""
         bind, transaction = self.bind, self.session and self.session.get_transaction()
         if transaction and bind in transaction._connections:

@@ -3,12 +3,14 @@
 import logging
 import re
 from collections import Counter, deque
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from strom_sqla import sql
 from strom_sqla.reasons import Cause, Reason
 from strom_sqla.router.reporting.presentation import printable
-from strom_sqla.router.reporting.report import Report, ReportLog
+from strom_sqla.router.reporting.report import Entry, Report, ReportLog
 
 _ROUTES = ("device", "split", "database")
 _KEPT_REASONS = 256
@@ -32,37 +34,52 @@ class Counters(dict[str, float]):
         printer.text(str(self))
 
 
+@dataclass(slots=True)
+class _Tally:
+    statements: int = 0
+    seconds: float = 0.0
+
+
 class Journal(ReportLog):
     """Every statement passes here, key lookups too. So there is no lock: no thread switch falls within a `+=`."""
 
+    __slots__ = ("_by_reason", "_by_route", "saved_seconds")
+
     def __init__(self) -> None:
         super().__init__()
-        self._statements = dict.fromkeys(_ROUTES, 0)
-        self._seconds = dict.fromkeys(_ROUTES, 0.0)
+        self._by_route = {route: _Tally() for route in _ROUTES}
         self._by_reason: dict[Reason, float] = {}  # the seconds of statements that the database ran
         self.saved_seconds = 0.0
 
-    def append(self, report: Report) -> None:
-        deque.append(self, report)
-        route, seconds = report.route, report.timings.get("total", 0.0)
-        self._statements[route] += 1
-        self._seconds[route] += seconds
-        if route == "database" and report.reasons:
-            reason, known = report.reasons[0], self._by_reason
-            known[reason] = known.get(reason, 0.0) + seconds
-            if len(known) > _KEPT_REASONS:
-                self._by_reason = dict(Counter(known).most_common(_KEPT_REASONS // 2))
+    def append(self, entry: Entry) -> None:
+        deque.append(self, entry)
+        reasons: Sequence[Reason]
+        if isinstance(entry, Report):
+            route, text, reasons, seconds = entry.route, entry.sql, entry.reasons, entry.timings.get("total", 0.0)
+        else:
+            route, (text, reasons, seconds) = "database", entry
+        tally = self._by_route[route]
+        tally.statements += 1
+        tally.seconds += seconds
+        if route == "database" and reasons:
+            reason, known = reasons[0], self._by_reason
+            try:
+                known[reason] += seconds
+            except KeyError:
+                known[reason] = seconds
+                if len(known) > _KEPT_REASONS:
+                    self._by_reason = dict(Counter(known).most_common(_KEPT_REASONS // 2))
         if _log.isEnabledFor(logging.DEBUG):
-            reasons = printable(" ".join(report.reasons))
-            _log.debug("%s in %.2f ms: %s%s", route, seconds * 1000, _masked(report.sql), reasons and f" -- {reasons}")
+            why = printable(" ".join(reasons))
+            _log.debug("%s in %.2f ms: %s%s", route, seconds * 1000, _masked(text), why and f" -- {why}")
 
     def counters(self) -> Counters:
-        counts = Counters({f"{route}_statements": count for route, count in self._statements.items()})
-        counts.update({f"{route}_seconds": seconds for route, seconds in self._seconds.items()})
-        total = sum(self._statements.values())
+        counts = Counters({f"{route}_statements": tally.statements for route, tally in self._by_route.items()})
+        total = sum(counts.values())
+        counts.update({f"{route}_seconds": tally.seconds for route, tally in self._by_route.items()})
         reasons = {r: seconds for r, seconds in dict(self._by_reason).items() if r.cause is not Cause.NOT_A_QUERY}
         counts.costliest_reason = max(reasons, key=reasons.__getitem__, default=None)
-        counts["device_share"] = 1 - self._statements["database"] / total if total else 0.0
+        counts["device_share"] = 1 - counts["database_statements"] / total if total else 0.0
         counts["saved_seconds"], counts["costliest_reason_seconds"] = (
             self.saved_seconds,
             max(reasons.values(), default=0.0),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from strom_sqla.reasons import Reason
 from strom_sqla.router.reporting.presentation import Section, as_markup, one_line, operator_tree, printable, shortened
@@ -38,9 +38,11 @@ class Report:
         return [reason.advice for reason in self.reasons]
 
     @classmethod
-    def of_bypass(cls, sql: str, reasons: Iterable[Reason], seconds: float) -> Report:
-        """For a statement that went to the database without passing the router."""
-        return cls(sql, "database", [*reasons], None, 0.0, {"database": seconds, "total": seconds})
+    def of(cls, entry: Entry) -> Report:
+        if isinstance(entry, Report):
+            return entry
+        sql, reasons, seconds = entry
+        return cls(sql, reasons=list(reasons), timings={"database": seconds, "total": seconds})
 
     def fall_back(self, reasons: Iterable[Reason]) -> None:
         self.age, self.parts, self.kernels, self.operators, self.computed = 0.0, (), (), (), ()
@@ -111,7 +113,12 @@ class Report:
             yield name, f"{seconds * 1000:,.3f} ms{launches}, floor {floor * 1000:,.3f} ms"
 
 
-class ReportLog(deque[Report]):
+# The text, reasons and seconds of a statement that did not pass the router. Its report is made only if it is read.
+Bypass: TypeAlias = tuple[str, tuple[Reason, ...], float]
+Entry: TypeAlias = Report | Bypass
+
+
+class ReportLog(deque[Entry]):
     """The newest reports of an engine or of one connection. `append` and `list` are each atomic."""
 
     def __init__(self) -> None:

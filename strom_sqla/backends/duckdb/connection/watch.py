@@ -8,8 +8,8 @@ from __future__ import annotations
 import os
 import threading
 import time
-from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from collections.abc import Callable, Hashable, Mapping
+from contextlib import AbstractContextManager, closing, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, Self, TypeVar
@@ -34,6 +34,7 @@ Outcome = TypeVar("Outcome")
 _CONNECTIONS = f"{QUERY_NUMBER}, count FROM system.main.duckdb_connection_count()"
 _TRANSACTION_NUMBER = "SELECT system.main.txid_current()"
 _PATH = "SELECT path FROM system.main.duckdb_databases() WHERE database_name = system.main.current_database()"
+_NO_TRANSACTION = "TransactionContext Error: cannot rollback - no transaction is active"
 
 _CALL = compile("_strom_method()", "<strom_sqla>", "eval")
 _SIGNED_IN_VAIN = 8  # transactions in a row, after which reading signatures is not worth what it costs a key lookup
@@ -108,6 +109,7 @@ class WatchedConnection:
         self.writes = 0  # statements that may have changed a name or a row
         self.settings_made = 0
         self._writing = False  # DuckDB may put off a statement's commit until its result is read, or the next one
+        self._is_at_rest = False  # The user's last statement ended a transaction, so no result is open either.
         self.followers: set[WatchedConnection] = set()  # cursors of our own, which other threads use
         self.closing_lock = threading.RLock()
         self.without_tokens = 0  # transactions, since the last whose version tokens were asked for
@@ -188,17 +190,14 @@ class WatchedConnection:
         elif effect is Effect.CONTROL and (boundary := boundary_of(query)):
             {"begin": self._begin, "commit": self._commit, "rollback": self._roll_back}[boundary](run)
         else:
-            with self._noting(effect, self._names_in(query, effect)):
-                if waits_for_readers(query):
-                    self._clear_the_way()
-                run()
+            self._change(run, effect, self._names_in(query, effect), waits=waits_for_readers(query))
         return self
 
     def executemany(self, query: Any, parameters: Any = None) -> Self:
         effect = Effect.CONTROL if effect_of(query) is Effect.CONTROL else Effect.WRITE
         runs = len(parameters) if isinstance(parameters, list | tuple) else 0
-        with self._noting(effect, self._names_in(query, effect), runs):
-            self._scoped(partial(self.raw.executemany, query, parameters))()
+        run = self._scoped(partial(self.raw.executemany, query, parameters))
+        self._change(run, effect, self._names_in(query, effect), runs)
         return self
 
     @property
@@ -218,8 +217,8 @@ class WatchedConnection:
 
     def register(self, view_name: str, python_object: Any) -> Self:
         self.frames.discard(view_name.lower())
-        with self._noting(Effect.WRITE, frozenset() if self._stretch or self.is_alone else None):
-            self.raw.register(view_name, python_object)
+        run = partial(self.raw.register, view_name, python_object)
+        self._change(run, Effect.WRITE, frozenset() if self._stretch or self.is_alone else None)
         if isinstance(python_object, pa.Table) or type(python_object).__name__ == "DataFrame":
             self.frames.add(view_name.lower())
         return self
@@ -236,9 +235,13 @@ class WatchedConnection:
         return self._commit(self.raw.commit)
 
     def rollback(self) -> Self:
+        """A pool rolls back after each commit, and DuckDB takes as long to refuse that as to look up a key."""
+        if self._is_at_rest and self.exclusive:
+            raise duckdb.TransactionException(_NO_TRANSACTION)
         return self._roll_back(self._raw_rollback)
 
     def _begin(self, run: Callable[[], object]) -> Self:
+        self._is_at_rest = False
         if self.transaction is None:
             self._end_stretch()
         if self.instance.needs_epoch and self.transaction is None and self.knows_transaction:
@@ -305,7 +308,7 @@ class WatchedConnection:
             self.end_followers()
             with self.instance.lock:
                 self.instance.members.discard(self)
-            self.is_closed = True
+            self.is_closed, self._is_at_rest = True, False
             self.raw.close()
         close_deleted()
 
@@ -378,7 +381,7 @@ class WatchedConnection:
 
     def use(self, expects_no_commit: bool = False) -> None:
         """Call before any statement that may take the transaction's snapshot."""
-        transaction = self.transaction
+        transaction, self._is_at_rest = self.transaction, False
         if transaction and not transaction.used:
             instance = self.instance
             transaction.used, transaction.used_at, transaction.epoch = True, time.monotonic(), instance.epoch
@@ -422,9 +425,15 @@ class WatchedConnection:
         is_wanted = effect is Effect.WRITE and (self._stretch or self.instance.stretches_left > 0)
         return written_tables(query) if is_wanted else None
 
-    @contextmanager
-    def _noting(self, effect: Effect, names: frozenset[str] | None, runs: int = 1) -> Iterator[None]:
-        """Around a statement that may change something, and that DuckDB counts at least `runs` times."""
+    def _change(
+        self,
+        run: Callable[[], object],
+        effect: Effect,
+        names: frozenset[str] | None,
+        runs: int = 1,
+        waits: bool = False,
+    ) -> None:
+        """Runs a statement that may change something, and that DuckDB counts at least `runs` times."""
         if names is None:
             self._end_stretch()
         elif not self._stretch and not (self.transaction and self.transaction.written):
@@ -432,7 +441,9 @@ class WatchedConnection:
         stretch = self._stretch
         self._note(effect, names)
         try:
-            yield
+            if waits:
+                self._clear_the_way()
+            run()
         finally:
             self.instance.last_change = object()
         if stretch and names is not None:
@@ -456,9 +467,9 @@ class WatchedConnection:
 
     def _end(self, ending: Callable[[], Outcome]) -> Outcome:
         may_have_written = not self.knows_transaction or (self.transaction and self.transaction.written)
-        self.knows_transaction, self.transaction = False, None
+        was_open, self.knows_transaction, self.transaction = self.transaction is not None, False, None
         if may_have_written:
             self.writes += 1
         outcome = ending()
-        self.knows_transaction, self._writing = True, False
+        self.knows_transaction, self._writing, self._is_at_rest = True, False, was_open
         return outcome
