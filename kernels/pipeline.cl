@@ -55,6 +55,15 @@ INLINE ulong hash_step(ulong hash, ulong word) {
 
 INLINE bool bit_is_set(global const uint *bits, uint position) { return bits[position >> 5] >> (position & 31) & 1; }
 
+INLINE void bit_set(volatile global uint *bits, uint position) {
+    atomic_or(bits + (position >> 5), 1U << (position & 31));
+}
+
+// How many bits are set before a position, given that number for the start of each word.
+INLINE uint bit_rank(global const uint *bits, global const uint *ranks, uint position) {
+    return ranks[position >> 5] + popcount(bits[position >> 5] & ((1U << (position & 31)) - 1));
+}
+
 // For a bitmap of the keys `low` to `high`: false only if it has none from `least` to `greatest`.
 INLINE bool bits_may_hold(global const uint *bits, long low, long high, long least, long greatest, uint most_scanned) {
     if (greatest < low || least > high) return false;
@@ -66,6 +75,12 @@ INLINE bool bits_may_hold(global const uint *bits, long low, long high, long lea
         found |= bits[word] >> from << from << (31 - to);
     }
     return found;
+}
+
+// The row of the lowest bit in a GPU's sieve. Each four bits are a tile, and the tiles lie a work-group's width apart.
+INLINE uint first_survivor(uint survivors, uint first_tile, uint width) {
+    const uint bit = 31 - clz(survivors & -survivors);
+    return (first_tile + bit / 4 * width) * 4 + bit % 4;
 }
 
 // One bit for each of 64 bytes that are 0 or 1.

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import Enum
 
 from strom_sqla.codegen.emit.kernel import Kernel
 from strom_sqla.codegen.faults import Fault
 from strom_sqla.codegen.forms import CType, Form, Value, counting, varying
-from strom_sqla.codegen.layout import Layout
-from strom_sqla.codegen.rows.packing import TOP_BIT, pack, unpack
+from strom_sqla.codegen.rows.packing import TOP_BIT
 from strom_sqla.codegen.values import numbers
 from strom_sqla.codegen.values.comparisons import codes_ascend
 from strom_sqla.codegen.values.conversions import cast
@@ -56,7 +55,7 @@ Finish = Callable[[Kernel, Callable[[int], str]], Value]
 
 
 def fits_a_word(reduction: Reduction, form: Form) -> bool:
-    """Whether `Accumulators` can do this MIN, MAX or ANY."""
+    """Whether a group's own words can hold this MIN, MAX or ANY."""
     if reduction is Reduction.ANY:
         return not form.varying and form.type.kind is not Kind.INTERVAL
     if reduction in (Reduction.MIN, Reduction.MAX):
@@ -133,16 +132,6 @@ class Accumulators:
             return cast(kernel, Value(replace(result.form, nullable=present is not None), result.code, null), type)
 
         return finish_or_null
-
-    def keep(self, values: Sequence[Value]) -> list[Finish]:
-        """For values that are the same in all rows of a group."""
-        layout = Layout([value.form for value in values])
-        words = [self.word(Merge.MAX, f"({code})") for code in pack(layout, self._kernel, values)]
-
-        def finish(position: int) -> Finish:
-            return lambda kernel, word: unpack(layout, kernel, position, lambda number: word(words[number]))
-
-        return [finish(position) for position in range(len(values))]
 
     def _float_sum(self, value: Value) -> Finish:
         term = f"(double){value.code}"

@@ -34,6 +34,10 @@ def pair_keys(kernel: Kernel, slot: str, value: Value) -> list[Value]:
     return [counting(slot, MOST_ROWS - 1), *key_of(kernel, value)]
 
 
+def word_address(kernel: Kernel, table: WorkBuffer, slot: str, word: int) -> str:
+    return f"{kernel.writes(table, 'ulong', 'groups')} + (ulong){slot} * {table.item_bytes // 8} + {word}"
+
+
 class DirectTable:
     """The slot is the keys read as the digits of one number. NULL is the digit after the greatest value."""
 
@@ -71,6 +75,12 @@ class DirectTable:
 
     def complete(self, kernel: Kernel, state_words: int) -> WorkBuffer:
         return row_buffer(self.size, state_words, zeroed=True)
+
+    def claim(self, kernel: Kernel, table: WorkBuffer, word: int) -> str:
+        """Sets a word of the slot. Gives whether this row is the one that did."""
+        is_new = kernel.variable("bool", "false", "is_new")
+        kernel.code.add(f"key_claim({word_address(kernel, table, self.slot, word)}, KEY_PRESENT, &{is_new});")
+        return is_new
 
     def key_readers(self, table: WorkBuffer) -> list[Reader]:
         return [Reader(form, partial(self._read_key, position)) for position, form in enumerate(self._forms)]
@@ -110,12 +120,12 @@ class HashTable:
     def complete(self, kernel: Kernel, state_words: int) -> WorkBuffer:
         """Writes the search, now that the size of a slot is known."""
         table = row_buffer(self.size, self.key_words + state_words, zeroed=True)
-        pointer, slot, code = kernel.writes(table, "ulong", "groups"), self.slot, self._search
+        slot, code = self.slot, self._search
         with kernel.writing(code), code.block(f"for (uint tries = 0;; tries++, {slot} = ({slot} + 1) & {self._mask})"):
             with code.block(f"if (tries > min({self._mask}, {kernel.program.tuning.probe_limit}U))"):
                 kernel.stop_for_room()
             for number, word in enumerate(self._words):
-                address = f"{pointer} + (ulong){slot} * {table.item_bytes // 8} + {number}"
+                address = word_address(kernel, table, slot, number)
                 held = kernel.let("ulong", f"key_claim({address}, {word}, &{self.is_new})", "held")
                 differs = f"{held} != {word}"
                 if (position := self._layout.text_words.get(number)) is not None:

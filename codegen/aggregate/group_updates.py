@@ -10,14 +10,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from strom_sqla.codegen.aggregate.accumulators import Merge, Term
-from strom_sqla.codegen.aggregate.group_tables import DirectTable, HashTable
+from strom_sqla.codegen.aggregate.group_tables import DirectTable, HashTable, word_address
 from strom_sqla.codegen.buffers import WorkBuffer, power_of_two
 from strom_sqla.codegen.emit.kernel import Kernel
 from strom_sqla.plan.widening import rounded_up
 
 _GPU_LOCAL_BYTES = 24 * 1024  # leaves room for several work-groups on a compute unit
 _CPU_LOCAL_BYTES = 256 * 1024
-_RESERVED_LOCAL_BYTES = 1024
 _MOST_COPIES = 32
 _TAG_BYTES = 4
 _LEAST_CACHE_LINES, _MOST_CACHED_COPIES, _HOT_COPIES = 512, 8, 4
@@ -42,13 +41,13 @@ def update_groups(
         return
     updates = _Updates(kernel, buffer, merged)
     wanted = _GPU_LOCAL_BYTES if program.on_gpu else _CPU_LOCAL_BYTES
-    room = min(wanted, program.target.local_memory - _RESERVED_LOCAL_BYTES) // (8 * len(merged) + _TAG_BYTES)
+    room = min(wanted, kernel.free_local_bytes) // (8 * len(merged) + _TAG_BYTES)
     is_small = isinstance(table, DirectTable) and table.slots <= power_of_two(room + 1) // 2
     lines = power_of_two(table.slots) if isinstance(table, DirectTable) else 0
     if not program.on_gpu and isinstance(table, DirectTable) and not is_small:
         # Even lines that overflow a core's cache beat atomics, if there are rows enough to repay merging them.
         lines = rounded_up(table.slots)
-        fits = lines * 8 * len(merged) <= program.target.local_memory - _RESERVED_LOCAL_BYTES
+        fits = lines * 8 * len(merged) <= kernel.free_local_bytes
         is_small = fits and rows >= lines * program.most_work_items * _ROWS_PER_LINE
     room = power_of_two(room + 1) // 2
     copies_for = (lambda lines: max(min(room // lines, _MOST_COPIES), 1)) if program.on_gpu else lambda lines: 1
@@ -82,9 +81,8 @@ class _Updates:
 
     def in_table(self, slot: str, codes: Sequence[str]) -> None:
         kernel = self._kernel
-        start = f"{kernel.writes(self._buffer, 'ulong', 'groups')} + (ulong){slot} * {self._buffer.item_bytes // 8}"
         for (word, merge, _), code in zip(self._merged, codes, strict=True):
-            kernel.code.add(f"global_merge({merge.value}, {start} + {word}, {code});")
+            kernel.code.add(f"global_merge({merge.value}, {word_address(kernel, self._buffer, slot, word)}, {code});")
 
     def in_line(self, line: str, codes: Sequence[str]) -> None:
         kernel = self._kernel

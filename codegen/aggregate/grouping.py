@@ -6,19 +6,21 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from strom_sqla.codegen.aggregate.accumulators import Accumulators, Finish, Merge, finished_form, fits_a_word
-from strom_sqla.codegen.aggregate.group_tables import DirectTable, HashTable, pair_keys
+from strom_sqla.codegen.aggregate.group_tables import DirectTable, HashTable, pair_keys, word_address
 from strom_sqla.codegen.aggregate.group_updates import update_groups
 from strom_sqla.codegen.aggregate.prefetching import Keyed, prefetch
 from strom_sqla.codegen.buffers import Builtin, Count, WorkBuffer
 from strom_sqla.codegen.emit.code import either
 from strom_sqla.codegen.emit.kernel import Kernel
 from strom_sqla.codegen.forms import Form, Value
+from strom_sqla.codegen.layout import Layout
 from strom_sqla.codegen.pipeline.row_sink import materialize
 from strom_sqla.codegen.pipeline.streams import Row, Step, Stream
-from strom_sqla.codegen.rows.relations import Reader, Relation, row_word
+from strom_sqla.codegen.rows.packing import pack
+from strom_sqla.codegen.rows.relations import Reader, Relation, packed_readers, row_word
 from strom_sqla.codegen.values.comparisons import compare, is_own_key, key_of
 from strom_sqla.codegen.values.conversions import cast
-from strom_sqla.plan.expressions import Column, Comparator, columns_of
+from strom_sqla.plan.expressions import Column, Comparator, Expression, columns_of
 from strom_sqla.plan.nodes import Aggregate, AggregateCall, Reduction
 
 _BETTER = {Reduction.MIN: Comparator.LESS, Reduction.MAX: Comparator.GREATER}
@@ -42,16 +44,17 @@ def aggregate(stream: Stream, node: Aggregate, groups: float) -> Stream:
     state = Accumulators(kernel, stream.most, may_be_empty=not keys)
     finishes: dict[Column, Finish] = {}
     contests: list[tuple[AggregateCall, int]] = []
-    kept: dict[Column, Value] = {}
+    carried: dict[Column, Expression] = {}
     distinct: dict[Value, Value] = {}
     pairs: list[Keyed] = []
     for call in calls:
+        if call.reduction is Reduction.ANY and fits_a_word(call.reduction, stream.form(call.arguments[0])):
+            carried[call.output] = call.arguments[0]
+            continue
         value = row.value(call.arguments[0], "argument") if call.arguments else None
         if value is not None and not fits_a_word(call.reduction, value.form):
             contests.append((call, word := state.word(Merge.MAX, None)))
             finishes[call.output] = _winner(stream, call, word, value.form.nullable or not keys)
-        elif value is not None and call.reduction is Reduction.ANY:
-            kept[call.output] = value
         else:
             if value is not None and call.distinct:
                 if value not in distinct:
@@ -59,10 +62,18 @@ def aggregate(stream: Stream, node: Aggregate, groups: float) -> Stream:
                     pairs.append(Keyed(call.arguments, seen, seen.complete(kernel, 0)))
                 value = distinct[value]
             finishes[call.output] = state.reduce(call.reduction, value, call.output.type)
-    finishes.update(zip(kept, state.keep(list(kept.values())), strict=True))
-    occupied = state.witness() if keys and isinstance(table, DirectTable) else 0
+    occupied = 0
+    if keys and isinstance(table, DirectTable):
+        occupied = state.word(Merge.MAX, None) if carried else state.witness()
 
-    buffer = table.complete(kernel, len(state.terms))
+    layout, first_carried = Layout(list(map(stream.form, carried.values()))), table.key_words + len(state.terms)
+    buffer = table.complete(kernel, len(state.terms) + layout.words)
+    if carried:
+        is_first = table.is_new if isinstance(table, HashTable) else table.claim(kernel, buffer, occupied)
+        with kernel.code.block(f"if ({is_first})"):
+            values = list(map(row.nested().value, carried.values()))
+            for number, code in enumerate(pack(layout, kernel, values), first_carried):
+                kernel.code.add(f"*({word_address(kernel, buffer, table.slot, number)}) = {code};")
     update_groups(kernel, table, buffer, state.terms, groups, stream.estimate)
     for call, word in contests:
         _compete(row, stream, call, buffer, table.slot, table.key_words + word)
@@ -72,6 +83,7 @@ def aggregate(stream: Stream, node: Aggregate, groups: float) -> Stream:
     readers = iter(table.key_readers(buffer))
     # A key of several parts is not its own key, and gets a reader of its spelling below.
     columns = {output: next(readers) for output, each in parts.items() for _ in each}
+    columns.update(zip(carried, packed_readers(buffer, layout, first_carried), strict=True))
     for output, finish in finishes.items():
         columns[output] = _state_reader(finished_form(kernel, finish), finish, buffer, table.key_words)
     if not keys:
@@ -124,7 +136,7 @@ def _compete(row: Row, stream: Stream, call: AggregateCall, buffer: WorkBuffer, 
     """For a value that no word can order, the group keeps the position of its best row, plus one."""
     kernel, code = row.kernel, row.kernel.code
     own = row.value(call.arguments[0])
-    address = f"{kernel.writes(buffer, 'ulong', 'groups')} + (ulong){slot} * {buffer.item_bytes // 8} + {word}"
+    address = word_address(kernel, buffer, slot, word)
     with code.block(f"for (volatile global ulong *best = {address}; !{own.null};)"):
         held = kernel.let("ulong", "PEEK(best)", "held")
         with code.block(f"if ({held})"):

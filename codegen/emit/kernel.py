@@ -9,7 +9,7 @@ from typing import NamedTuple
 from strom_sqla.codegen.buffers import BufferName, Builtin, Capacity, Count, Size, WorkBuffer
 from strom_sqla.codegen.emit.builder import ProgramBuilder, largest
 from strom_sqla.codegen.emit.code import Code
-from strom_sqla.codegen.emit.loops import TILE, Loop
+from strom_sqla.codegen.emit.loops import QUEUE, TILE, Loop
 from strom_sqla.codegen.faults import Fault
 from strom_sqla.codegen.forms import Form, Value
 from strom_sqla.codegen.program import Resuming, Word
@@ -18,6 +18,8 @@ ROW = "row"  # the position in the pipeline's source
 _SECTOR_BYTES = 32  # the least that a GPU reads from memory
 _ARGUMENT_WORDS = 128  # that every device lets a kernel take
 _CPU_SPARE_BYTES = 4096
+_RESERVED_LOCAL_BYTES = 1024  # for tallies, and for the driver
+_QUEUEING_LOCAL_BYTES = 16 * 1024
 _UNROLLED_LINES = 120
 _UNROLLED_ROWS = 2**23  # Below this, unrolling saves a run microseconds and costs its build tens of milliseconds.
 _ELEMENT_BYTES = {"uchar": 1, "ushort": 2, "uint": 4, "ulong": 8, "float": 4, "double": 8}
@@ -119,6 +121,8 @@ class Kernel:
         with self.writing(self._loop.sieve):
             yield
         self._tiled = False
+        has_room = self.program.on_gpu and self.free_local_bytes >= _QUEUEING_LOCAL_BYTES
+        self._loop.has_queue = has_room and self.survival >= self.program.tuning.least_queued_share
 
     def open_loop(self, header: str) -> None:
         """Opens a loop that lasts to the end of the body."""
@@ -159,6 +163,15 @@ class Kernel:
         self._locals[name] = ctype, length
         if zeroed:
             self.setup.add(f"{self.each_in_group('i', length)} {name}[i] = 0;")
+
+    @property
+    def free_local_bytes(self) -> int:
+        used = sum(_ELEMENT_BYTES[ctype] * length for ctype, length in self._all_locals.values())
+        return self.program.target.local_memory - _RESERVED_LOCAL_BYTES - used
+
+    @property
+    def _all_locals(self) -> dict[str, tuple[str, int]]:
+        return self._locals | QUEUE if self._loop.has_queue else self._locals
 
     def each_in_group(self, index: str, count: int) -> str:
         """The head of a loop whose turns the work-group shares out."""
@@ -224,6 +237,7 @@ class Kernel:
 
     def suspend_point(self) -> Progress:
         """Comes before each output row, and skips those that an earlier launch has written."""
+        self._loop.has_queue = False
         self._resume_points = self.writes(WorkBuffer(self.program.most_work_items, 8), "uint2", "resume_points")
         self.code.add("emitted++;", "if (resume.y) { resume.y--; continue; }")
         return Progress(self._loop.turn, "emitted - 1", tuple(f"{name}_before" for name, _ in self._tallies))
@@ -291,7 +305,7 @@ class Kernel:
         """
         if self.program.on_gpu:
             with source.block(_signature("kernel void run", arguments)):
-                source.add(*(f"local {ctype} {name}[{length}];" for name, (ctype, length) in self._locals.items()))
+                source.add(*(f"local {ctype} {name}[{n}];" for name, (ctype, n) in self._all_locals.items()))
                 yield
             return
         given = {**arguments, **{name: f"local {ctype} *restrict" for name, (ctype, _) in self._locals.items()}}
@@ -327,7 +341,7 @@ class Kernel:
 
     def _ending(self) -> Code:
         code = Code()
-        code.add("done:;", self.finish)
+        code.add(*["done:;"] * (not self._loop.has_queue), self.finish)
         if self.program.on_gpu and self._tallies:
             # Summed in the work-group first: a global atomic from each work-item would cost more than a short query.
             self.local_array("uint", "tallies", len(self._tallies), zeroed=True)

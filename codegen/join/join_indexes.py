@@ -20,6 +20,8 @@ _ROWS_PER_BUCKET = 8  # at most, should the estimate of the build side be far to
 # The most bits of a bitmap that are looked at to spare one turn of a sieve.
 _GPU_SCANNED_KEYS = 256
 _CPU_SCANNED_KEYS = 4096
+_FOLDED_WORDS = 4096
+_FOLDED_BITS = 32 * _FOLDED_WORDS
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,25 +102,40 @@ class HashIndex:
         return self._chains.of(row.kernel, bucket, f"!{null}")
 
 
+def _repays_folding(probe: Stream, build: Stream, key: Key) -> bool:
+    """A GPU reads scattered bits several times as fast from local memory. There, many keys must share each bit."""
+    program, reader = probe.program, probe.stored.get(key.probe) if isinstance(key.probe, Column) else None
+    is_scattered = reader is not None and reader.zone_map is None
+    is_large = probe.estimate >= program.tuning.least_folding_rows
+    return program.on_gpu and is_scattered and is_large and build.drops and build.estimate <= _FOLDED_BITS
+
+
 class DirectIndex:
     """Addressed by one integer key, so a candidate's key needs no comparing.
 
     Keys that repeat have chains. Otherwise a bitmap says which keys are there, and is all that has to be cleared; the
-    position is in an array beside it, if it is wanted and is not the key itself.
+    position is in an array beside it, if it is wanted and is not the key itself. Where all rows are there and their
+    keys rise, the array has only the first position of each word of the bitmap, from which the bits count on.
     """
 
-    def __init__(self, build: Stream, key: Key, chained: bool, wants_position: bool) -> None:
+    def __init__(self, build: Stream, key: Key, chained: bool, wants_position: bool, sifted: Stream | None) -> None:
+        """`sifted` is the probing side, if it drops the rows that have no match."""
         self.key, self._form = key, build.forms[key.build]
         span, reader = self._form.span, build.stored.get(key.build)
         key_is_position = reader is not None and reader.counts_rows
         self._chains = _Chains(span, build.source.size) if chained else None
-        self._positions = WorkBuffer(span, 4) if wants_position and not chained and not key_is_position else None
+        self._rising = reader if reader and reader.rises and not build.drops else None
+        positions = span // 32 + 1 if self._rising else span
+        self._positions = WorkBuffer(positions, 4) if wants_position and not chained and not key_is_position else None
         complete = key_is_position and not build.drops
         self._bitmap = None if chained or complete else WorkBuffer(span // 32 + 1, 4, zeroed=True)
+        self._folded = (
+            WorkBuffer(_FOLDED_WORDS, 4, zeroed=True) if sifted and _repays_folding(sifted, build, key) else None
+        )
 
     @property
     def needs_building(self) -> bool:
-        return self._chains is not None or self._bitmap is not None
+        return bool(self._chains or self._bitmap or self._folded)
 
     def _offset(self, kernel: Kernel, value: Value) -> tuple[str, str]:
         value = numbers.rescale(kernel, value, self._form.scale)
@@ -133,7 +150,14 @@ class DirectIndex:
         if self._chains is not None:
             self._chains.add(kernel, offset)
         if self._positions is not None:
-            code.add(f"{kernel.writes(self._positions, 'uint', 'positions')}[{offset}] = {ROW};")
+            positions = kernel.writes(self._positions, "uint", "positions")
+            if self._rising:
+                before, _ = self._offset(kernel, self._rising.read(kernel, f"({ROW} - ({ROW} != 0))"))
+                code.add(f"if ({ROW} == 0 || {before} / 32 != {offset} / 32) {positions}[{offset} / 32] = {ROW};")
+            else:
+                code.add(f"{positions}[{offset}] = {ROW};")
+        if self._folded is not None:
+            code.add(f"bit_set({kernel.writes(self._folded, 'uint', 'folded')}, {offset} % {_FOLDED_BITS});")
         if self._bitmap is not None:
             bitmap = kernel.writes(self._bitmap, "uint", "bitmap")
             kernel.setup.add("uint2 pending_bits = 0;")
@@ -145,9 +169,13 @@ class DirectIndex:
         offset, valid = self._offset(kernel, row.value(self.key.probe, "join_key"))
         if self._chains is not None:
             return self._chains.of(kernel, offset, valid)
+        position = offset
         if self._bitmap is not None:
-            valid = f"{valid} && bit_is_set({kernel.reads(self._bitmap, 'uint', 'bitmap')}, {offset})"
-        position = f"{kernel.reads(self._positions, 'uint', 'positions')}[{offset}]" if self._positions else offset
+            bitmap = kernel.reads(self._bitmap, "uint", "bitmap")
+            valid = f"{valid} && bit_is_set({bitmap}, {offset})"
+            if self._positions is not None:
+                positions = kernel.reads(self._positions, "uint", "positions")
+                position = f"bit_rank({bitmap}, {positions}, {offset})" if self._rising else f"{positions}[{offset}]"
         return Candidates(f"{valid} ? {position} + 1 : 0")
 
     def skipping(self, probe: Stream) -> Writer | None:
@@ -173,6 +201,11 @@ class DirectIndex:
         kernel = row.kernel
         offset, valid = self._offset(kernel, row.value(self.key.probe, "join_key"))
         kernel.code.add(f"passing &= {valid};")
+        if self._folded is not None and kernel.free_local_bytes >= 2 * 4 * _FOLDED_WORDS:
+            kernel.local_array("uint", folded := kernel.name("local_bits"), _FOLDED_WORDS)
+            source = kernel.reads(self._folded, "uint", "folded")
+            kernel.setup.add(f"{kernel.each_in_group('i', _FOLDED_WORDS)} {folded}[i] = {source}[i];")
+            kernel.code.add(f"passing &= {folded}[{offset} / 32 % {_FOLDED_WORDS}] >> {offset} % 32 & 1;")
         entry = kernel.let("uint", f"passing ? {offset} : 0", "entry")
         if self._chains is not None:
             kernel.code.add(f"passing &= ({self._chains.of(kernel, entry, 'true').first}) != 0;")

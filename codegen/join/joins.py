@@ -29,7 +29,7 @@ _ALWAYS_DIRECT = 2**16
 _DIRECT_SLOTS_PER_ROW = 32  # of either side's source
 _SHARE_OF_MEMORY = 16  # a direct array takes at most one part in this many
 _LONGEST_DIRECT_CHAIN = 8  # on average, where other keys are left to compare
-_TESTS_ONLY = (JoinKind.SEMI, JoinKind.ANTI, JoinKind.MARK)
+_NEED_A_MATCH = (JoinKind.INNER, JoinKind.SEMI)
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +63,7 @@ def join(probe: Stream, build: Stream, node: Join, wanted: Sequence[Column], fac
     if node.mark is not None:
         forms[node.mark] = boolean("").form
     step = Step(partial(_probe, table, gates, node, wanted, most_matches > 1), ends_sieve=True)
-    needs_match = node.kind in (JoinKind.INNER, JoinKind.SEMI)
+    needs_match = node.kind in _NEED_A_MATCH
     if needs_match and isinstance(table.index, DirectIndex) and probe.can_sift(table.index.key.probe):
         step = replace(step, sift=table.index.sift, skip=table.index.skipping(probe))
     joined = probe.thinned(step, facts.rows(node))
@@ -120,8 +120,9 @@ def _keyed_table(
     else:
         column = keys[direct].build
         unique = column in node.right.outputs and facts.is_unique(node.right, (column,))
-        presence_is_enough = node.kind in _TESTS_ONLY and not conditions
-        index = DirectIndex(build, keys[direct], not unique and not presence_is_enough, bool(needed))
+        presence_is_enough = node.kind.only_tests and not conditions
+        sifted = probe if node.kind in _NEED_A_MATCH else None
+        index = DirectIndex(build, keys[direct], not unique and not presence_is_enough, bool(needed), sifted)
 
     columns = {column: build.stored[column] for column in needed if column in build.stored}
     payload = [column for column in needed if column not in columns]
@@ -147,7 +148,7 @@ def _direct_key(
         return None
     rows = max(size if isinstance(size, int) else size.initial for size in (build.source.size, probe.source.size))
     room = min(program.target.max_allocation, program.target.memory // _SHARE_OF_MEMORY) // 4
-    if is_only_tested and (node.kind in _TESTS_ONLY or facts.matches_once(node)):
+    if is_only_tested and (node.kind.only_tests or facts.matches_once(node)):
         room *= 32  # for a bitmap
     most = min(max(_ALWAYS_DIRECT, rows * _DIRECT_SLOTS_PER_ROW), room, 2**31)
     chains = {}
@@ -174,7 +175,7 @@ def _probe(
     if kind is JoinKind.SINGLE and candidates.after is not None:
         kernel.fail_if(f"{_next_match(table, candidates, following, row)} != 0", Fault.TOO_MANY_ROWS)
 
-    if kind in (JoinKind.INNER, JoinKind.SEMI):
+    if kind in _NEED_A_MATCH:
         code.add(f"if (!{entry}) continue;")
         row.read_from({column: table.columns[column] for column in wanted}, f"({entry} - 1)")
     elif kind is JoinKind.ANTI:

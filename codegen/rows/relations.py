@@ -43,6 +43,7 @@ class Reader:
     zone_map: ZoneMap | None = None  # where rows that are near each other have like values
     matches: Callable[[Kernel, str, compressed.Like], Value] | None = None  # where that costs less than reading it
     entries: Entries | None = None
+    rises: bool = False  # each value is greater than the one before
 
     def read_if(self, kernel: Kernel, index: str, condition: str) -> Value:
         """NULL, and no read, unless the condition holds."""
@@ -121,7 +122,8 @@ def _column_reader(column: Column, profile: ColumnProfile, part: Parts, table: T
     zone_map = None
     if is_plain and encoding is Encoding.INTEGER and known.spread <= _WIDEST_SPREAD and not table.is_piece:
         zone_map = ZoneMap(part(Part.ZONE_MAP), replace(stored, nullable=False), known.spread * stored.span)
-    return Reader(form, read, in_order and stored.span == table.rows and not table.may_have_fewer, is_plain, zone_map)
+    counts_rows = in_order and stored.span == table.rows and not table.may_have_fewer
+    return Reader(form, read, counts_rows, is_plain, zone_map, rises=in_order and is_plain)
 
 
 def _text_reader(column: Column, layout: ColumnLayout, part: Parts, table: TableProfile) -> Reader:

@@ -47,11 +47,11 @@ class Run:
 
     def execute(self, execution: Execution) -> None:
         queue, program, binding = self._queue, self._program, self._binding
-        given, status_bytes = (execution.values, execution.verdicts, execution.ranks), 8 * program.status_words
+        status_bytes = 8 * program.status_words
         resumed: Launch | None = None
         while True:
             sizing = self._sizing
-            words = self._launches.layout.fill(binding.words, sizing.sizes, *given, resumed)
+            words = binding.words(sizing, execution, resumed)
             if resumed is None:
                 # All memory is taken before anything is queued, so that a shortage wastes no work.
                 self._buffers = [queue.status(status_bytes)]

@@ -26,6 +26,10 @@ QUERIES = {
         max(COALESCE(price, 20)) FROM facts GROUP BY hot""",
     "distinct calls": """SELECT hot, count(DISTINCT item), sum(DISTINCT item), count(DISTINCT kind)
         FROM facts GROUP BY hot""",
+    "values that a direct array only carries": """SELECT i.item, i.kind || '!', weight, i.sparse, count(note)
+        FROM facts JOIN items i USING (item) GROUP BY 1, 2, 3, 4""",
+    "values that a hash table only carries": """SELECT i.sparse, f.hot, i.kind, weight
+        FROM facts f LEFT JOIN items i USING (item) GROUP BY 1, 2, 3, 4""",
     "distinct rows": "SELECT DISTINCT kind, hot FROM facts",
     "having": "SELECT item FROM facts GROUP BY item HAVING sum(price) > 0 AND count(*) > 45",
     "groups of groups": "SELECT n, count(*) FROM (SELECT day, count(price) AS n FROM facts GROUP BY day) s GROUP BY n",

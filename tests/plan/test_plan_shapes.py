@@ -48,6 +48,29 @@ SHOP = Schema(
             id="further matches change nothing",
         ),
         pytest.param(
+            "SELECT DISTINCT size FROM item i, line l, buyer b WHERE i.id = l.item AND b.land = i.size AND brand = 3",
+            "aggregate(line inner(item?) semi(buyer))",
+            id="further matches change nothing, under a reordered join",
+        ),
+        pytest.param(
+            "WITH w AS (SELECT price FROM line JOIN buyer ON land = seller)"
+            " SELECT id FROM item WHERE size IN (SELECT price FROM w) AND brand IN (SELECT price FROM w)",
+            "item semi(shared(line semi(buyer))) semi(shared)",
+            id="no use of a common table counts further matches",
+        ),
+        pytest.param(
+            "WITH w AS (SELECT price FROM line JOIN buyer ON land = seller)"
+            " SELECT id FROM item WHERE size IN (SELECT price FROM w) AND brand > (SELECT count(*) FROM w)",
+            "item inner(aggregate(shared(line inner(buyer))))? semi(shared semi(item))",
+            id="one use of a common table counts them",
+        ),
+        pytest.param(
+            "SELECT sum(n) FROM (SELECT item AS k, price AS n FROM line UNION ALL SELECT buyer, day FROM sale) u"
+            " JOIN item ON id = k WHERE brand = 3",
+            "aggregate(unionall(line semi(item?), sale semi(item?)) inner(item?))",
+            id="reduced union",
+        ),
+        pytest.param(
             "SELECT price, count(*) FROM line l JOIN buyer b ON b.land = l.seller GROUP BY price",
             "aggregate(line inner(buyer))",
             id="further matches count",

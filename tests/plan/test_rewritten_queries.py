@@ -31,6 +31,10 @@ def tables(request, make_database):
         "SELECT t.s, max(d), count(id) FROM t JOIN u ON t.k = u.k GROUP BY t.s",
         "SELECT DISTINCT n FROM (SELECT count(*) OVER (PARTITION BY t.s) AS n FROM t JOIN u ON t.k = u.k) AS x",
         "SELECT w FROM u WHERE s IN (SELECT t.s FROM t JOIN u v ON t.k = v.k)",
+        "WITH c AS (SELECT t.s FROM t JOIN u ON t.k = u.k) SELECT w FROM u WHERE s IN (SELECT s FROM c)"
+        " AND EXISTS (SELECT 1 FROM c WHERE c.s <= u.s)",
+        "WITH c AS (SELECT t.s FROM t JOIN u ON t.k = u.k) SELECT w, (SELECT count(*) FROM c) FROM u"
+        " WHERE s IN (SELECT s FROM c)",
         "SELECT s, k, sum(d), count(d), min(x) FROM t GROUP BY CUBE (s, k)",
         "SELECT s, count(*), count(DISTINCT k) FROM t WHERE id > 9 GROUP BY GROUPING SETS ((s), (), ())",
         "SELECT t.s, d, u.s FROM t FULL JOIN u ON t.s = u.s AND w > 0",
@@ -62,9 +66,17 @@ def test_a_unique_text_is_grouped_by_its_rows_integer(postgres_database, names, 
     sql = (
         "SELECT name, count(*), sum(k) FROM sales LEFT JOIN buyers ON id = buyer GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 9"
     )
-    for each in sql, sql.replace("LEFT ", ""):
+    for each in sql, sql.replace("LEFT JOIN buyers", "JOIN (SELECT id, name FROM buyers) AS renamed"):
         assert_same(postgres_database, each)
     assert ("any(" in strom_sqla.explain(postgres_database.engine, each)) == is_by_id
+
+
+def test_a_join_thins_each_branch_of_a_union(tables, monkeypatch):
+    monkeypatch.setattr("strom_sqla.plan.passes.optimizations.reduce_builds._PIPELINE_COST", 0)
+    sql = """SELECT n, w FROM (SELECT k, id AS n FROM t UNION ALL SELECT id, k FROM t UNION ALL SELECT w, k FROM u) AS x
+        JOIN u ON u.k = x.k WHERE w = 2"""
+    assert len(assert_same(tables, sql)) == 4
+    assert [operator.name for operator in strom_sqla.last_report(tables.engine).operators].count("semi join") == 3
 
 
 def test_equal_values_have_no_variance(tables):

@@ -49,7 +49,7 @@ def _invalid(target: SqlType) -> Declined:
     return Declined(f"A literal is not a valid {target}, or is written in a form that is not supported.")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Recipe:
     """How a statement's literals become the values of a plan's Parameters, and which literals the plan serves."""
 
@@ -58,8 +58,14 @@ class Recipe:
     ranges: list[tuple[Locate, int, int]]  # the commonest guards, which so cost no call
     asked: list[_Asked]
     abandoned: set[int]  # steps for an expression that the database evaluates after all
+    # A text that comes again has the very same literals.
+    _last_fitting: Literals | None = None
+    _last_converted: tuple[Literals | None, tuple[Datum, ...]] = None, ()
 
     def values(self, literals: Literals, session: Session) -> tuple[Datum, ...]:
+        last, known = self._last_converted
+        if literals is last:
+            return known
         values: list[Datum] = []
         try:
             for compute, inputs, _ in self.steps:
@@ -71,6 +77,9 @@ class Recipe:
                     values.append(compute(inputs(literals).value))
         except _VALUE_ERRORS:
             raise _invalid(self.steps[len(values)].type) from None
+        if not self.asked and _NOW not in values:
+            self._last_converted = literals, (known := tuple(values))
+            return known
         now = self._fill_in(values, literals, session) if self.asked else None
         if _NOW in values:
             values[values.index(_NOW)] = session.now() if now is None else now
@@ -93,10 +102,15 @@ class Recipe:
         return _attempt(compute, *arguments)
 
     def fits(self, literals: Literals) -> bool:
+        if literals is self._last_fitting:
+            return True
         for locate, low, high in self.ranges:
             if not low <= locate(literals).value <= high:
                 return False
-        return not self.guards or all(observe(literals) == expected for observe, expected in self.guards)
+        if self.guards and not all(observe(literals) == expected for observe, expected in self.guards):
+            return False
+        self._last_fitting = literals
+        return True
 
 
 def _attempt(compute: Callable[..., Any], *arguments: Any) -> Any:

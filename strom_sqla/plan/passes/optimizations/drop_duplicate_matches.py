@@ -11,7 +11,7 @@ from strom_sqla.plan.analysis.conditions import may_raise, reads
 from strom_sqla.plan.analysis.facts import Facts
 from strom_sqla.plan.expressions import Column
 from strom_sqla.plan.nodes import Aggregate, Filter, Join, JoinKind, Node, Project, Reduction, Shared
-from strom_sqla.plan.trees import SharedInputs, expressions_of, map_inputs
+from strom_sqla.plan.trees import expressions_of, map_inputs
 
 _IDEMPOTENT = (Reduction.MIN, Reduction.MAX, Reduction.ANY, Reduction.BIT_AND, Reduction.BIT_OR)
 
@@ -23,9 +23,15 @@ def drop_duplicate_matches(plan: Node, facts: Facts) -> Node:
         below = None if read is None else read | own
         match node:
             case Shared():
-                return shared.rewritten(node)
+                counted.update([node.key] if read is None else [])
+                if node.key not in inputs:
+                    inputs[node.key] = drop(node.input, set(node.input.outputs) if node.key in uncounted else None)
+                return replace(node, input=inputs[node.key])
             case Aggregate() if all(call.distinct or call.reduction in _IDEMPOTENT for call in node.calls):
                 return replace(node, input=drop(node.input, own))
+            case Project() if read is not None:
+                values = tuple(value for c, value in zip(node.outputs, node.expressions, strict=True) if c in read)
+                return Project(drop(node.input, reads(*values)), tuple(c for c in node.outputs if c in read), values)
             case Filter() | Project():
                 return replace(node, input=drop(node.input, below))
             case Join():
@@ -36,5 +42,11 @@ def drop_duplicate_matches(plan: Node, facts: Facts) -> Node:
                 return replace(node, left=drop(node.left, below), right=drop(node.right, right))
         return map_inputs(node, drop)
 
-    shared = SharedInputs(drop)
+    inputs: dict[int, Node] = {}
+    counted: set[int] = set()  # the keys of shared plans whose duplicate rows count at some use
+    uncounted: set[int] = set()
+    first = drop(plan)
+    if not (uncounted := inputs.keys() - counted):
+        return first
+    inputs.clear()
     return drop(plan)

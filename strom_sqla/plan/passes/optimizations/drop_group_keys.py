@@ -9,7 +9,7 @@ from strom_sqla.plan.analysis.conditions import has_one_form, reads, underlying_
 from strom_sqla.plan.analysis.facts import Facts
 from strom_sqla.plan.building import as_type, column_for, definitions, projected
 from strom_sqla.plan.expressions import Case, Column, Constant, Expression, IsNull
-from strom_sqla.plan.nodes import Aggregate, AggregateCall, Node, Reduction, Scan
+from strom_sqla.plan.nodes import Aggregate, AggregateCall, Node, Project, Reduction, Scan
 from strom_sqla.plan.trees import all_nodes, transform
 from strom_sqla.plan.types import Kind
 
@@ -49,9 +49,14 @@ def _integer_twin(rows: Node, key: Expression, facts: Facts) -> Column | None:
 
 
 def _has_no_codes(rows: Node, text: Column, facts: Facts) -> bool:
-    scans = (node for node in all_nodes(rows) if isinstance(node, Scan) and text in node.outputs)
-    profiles = (facts.statistics[scan.table].columns[scan.positions[scan.outputs.index(text)]] for scan in scans)
-    return any(each.layout.dictionary is None for each in profiles)
+    value: Expression = text
+    for node in reversed(list(all_nodes(rows))):
+        if isinstance(node, Project) and value in node.outputs:
+            value = node.expressions[node.outputs.index(value)]
+        elif isinstance(node, Scan) and value in node.outputs:
+            profile = facts.statistics[node.table].columns[node.positions[node.outputs.index(value)]]
+            return profile.layout.dictionary is None
+    return False
 
 
 def _of_one_row(call: AggregateCall) -> Expression:

@@ -1,4 +1,4 @@
-"""Filters a large build side, or the input of a grouping, down to the keys that the join's other side has.
+"""Filters a large build side, or the input of a grouping or a union, down to the keys that the join's other side has.
 
     Join on l.part = p                  ->    Join on l.part = p
       Join (l, Filter (part))                   Join (l, Filter (part))
@@ -16,7 +16,7 @@ from strom_sqla.plan.analysis.conditions import join_keys, underlying_column
 from strom_sqla.plan.analysis.facts import Facts
 from strom_sqla.plan.building import Copier, share
 from strom_sqla.plan.expressions import Column, Comparator, Comparison
-from strom_sqla.plan.nodes import Aggregate, Filter, Join, JoinKind, Node, Project, Scan, Shared, inputs
+from strom_sqla.plan.nodes import Aggregate, Filter, Join, JoinKind, Node, Project, Scan, Shared, UnionAll, inputs
 from strom_sqla.plan.trees import map_inputs, transform
 
 _PIPELINE_COST = 1_000_000
@@ -106,6 +106,8 @@ class _Reducer:
             path = self._path_to_filter(target, column, source)
             work = build_cost + _GROUPING_COST * sum(rows(n.input) for n, _ in path[:-1] if isinstance(n, Aggregate))
             bottom, key = path[-1]
+            if _branches(bottom, key):
+                work += _STORING_COST * rows(bottom)
             # Below a Filter it tests more rows, but saves the Filter's work on them.
             tested = path[-2][0] if len(path) > 1 and isinstance(path[-2][0], Filter) else bottom
             cost = source.cost + _SET_BUILD_COST * rows(source.rows) + rows(tested)
@@ -130,10 +132,13 @@ class _Reducer:
 
     def _reduced(self, node: Node, column: Column, source: _Source) -> Node:
         *path, (bottom, key) = self._path_to_filter(node, column, source)
-        rows = (copier := Copier()).plan(source.rows)
-        condition = Comparison(Comparator.EQUAL, key, copier.expression(source.column))
         old = bottom
-        new: Node = Join(JoinKind.SEMI, bottom, rows, (condition,))
+        if branches := _branches(bottom, key):
+            new: Node = UnionAll(tuple(self._reduced(*branch, source) for branch in branches), bottom.outputs)
+        else:
+            rows = (copier := Copier()).plan(source.rows)
+            condition = Comparison(Comparator.EQUAL, key, copier.expression(source.column))
+            new = Join(JoinKind.SEMI, bottom, rows, (condition,))
         for parent, _ in reversed(path):
             old, new = parent, _with_input(parent, old, new)
         return new
@@ -165,6 +170,14 @@ def _origin(node: Node, column: Column) -> tuple[Node, Column] | None:
         case _:
             return None
     return (node.input, value) if isinstance(value, Column) else None
+
+
+def _branches(node: Node, column: Column) -> list[tuple[Node, Column]]:
+    """Those of a union, each with the column that it gives for this one."""
+    if not isinstance(node, UnionAll):
+        return []
+    branches = [(branch, branch.outputs[node.outputs.index(column)]) for branch in node.inputs]
+    return branches if all(own.type == column.type for _, own in branches) else []
 
 
 def _path(node: Node, column: Column) -> Iterator[tuple[Node, Column]]:
