@@ -16,8 +16,9 @@ class Tuning:
     rows_per_shared_entry: int = 2
     least_lookup_rows: int = 50_000
     least_sifted_rows: int = 2_000
-    least_queued_share: float = 0.005  # of rows that pass a GPU's sieve, from which the work-group shares them out
-    least_folding_rows: int = 2**24  # that probe a join's bitmap, from which a GPU folds it into local memory
+    # A GPU folds a join's keys into local memory where so many rows probe so wide a range. A narrower one stays cached.
+    least_folding_rows: int = 2**24
+    least_folded_span: int = 2**21
     least_contended_rows: int = 20_000  # from which a grouping caches its busiest groups in local memory
     least_prefetched_slots: int = 2**15  # of groups on a CPU; fewer stay in a core's cache
     least_cut_rows: int = 2**17  # from which a sort with a limit first finds a cutoff

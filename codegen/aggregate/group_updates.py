@@ -34,7 +34,9 @@ def update_groups(
     terms: Sequence[Term],
     groups: float,
     rows: float,
+    is_ordered: bool,
 ) -> None:
+    """`is_ordered` by the keys, so that the rows of a group follow each other."""
     program = kernel.program
     merged = [(table.key_words + n, term.merge, term.code) for n, term in enumerate(terms) if term.code is not None]
     if not merged:
@@ -64,9 +66,10 @@ def update_groups(
         updates.cached(lines, min(power_of_two(lines / (4 * groups + 1)), most))(table.slot, codes)
     else:
         # The estimate may be far too high, and even among many groups a few may have most of the rows.
-        is_contended = room and rows >= program.tuning.least_contended_rows
+        has_runs = rows >= groups * _ROWS_PER_RUN
+        is_contended = room and rows >= program.tuning.least_contended_rows and not (has_runs and is_ordered)
         update = updates.cached(min(room, _LEAST_CACHE_LINES), _HOT_COPIES) if is_contended else updates.in_table
-        if rows >= groups * _ROWS_PER_RUN:
+        if has_runs:
             updates.in_runs(table.slot, update)
         else:
             update(table.slot, codes)

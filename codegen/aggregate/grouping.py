@@ -74,7 +74,8 @@ def aggregate(stream: Stream, node: Aggregate, groups: float) -> Stream:
             values = list(map(row.nested().value, carried.values()))
             for number, code in enumerate(pack(layout, kernel, values), first_carried):
                 kernel.code.add(f"*({word_address(kernel, buffer, table.slot, number)}) = {code};")
-    update_groups(kernel, table, buffer, state.terms, groups, stream.estimate)
+    is_ordered = all(key in stream.stored and stream.stored[key].ascends for key in keys)
+    update_groups(kernel, table, buffer, state.terms, groups, stream.estimate, is_ordered)
     for call, word in contests:
         _compete(row, stream, call, buffer, table.slot, table.key_words + word)
     prefetch(kernel, stream, Keyed(keys, table, buffer), groups, pairs)

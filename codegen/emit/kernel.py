@@ -121,8 +121,7 @@ class Kernel:
         with self.writing(self._loop.sieve):
             yield
         self._tiled = False
-        has_room = self.program.on_gpu and self.free_local_bytes >= _QUEUEING_LOCAL_BYTES
-        self._loop.has_queue = has_room and self.survival >= self.program.tuning.least_queued_share
+        self._loop.has_queue = self.program.on_gpu and self.free_local_bytes >= _QUEUEING_LOCAL_BYTES
 
     def open_loop(self, header: str) -> None:
         """Opens a loop that lasts to the end of the body."""

@@ -102,12 +102,12 @@ class HashIndex:
         return self._chains.of(row.kernel, bucket, f"!{null}")
 
 
-def _repays_folding(probe: Stream, build: Stream, key: Key) -> bool:
-    """A GPU reads scattered bits several times as fast from local memory. There, many keys must share each bit."""
-    program, reader = probe.program, probe.stored.get(key.probe) if isinstance(key.probe, Column) else None
+def repays_folding(probe: Stream, build: Stream, key: Key, distinct: float) -> bool:
+    """Whether a GPU's sieve should first test a small bitmap in local memory, each of whose bits serves many keys."""
+    tuning, reader = probe.program.tuning, probe.stored.get(key.probe) if isinstance(key.probe, Column) else None
     is_scattered = reader is not None and reader.zone_map is None
-    is_large = probe.estimate >= program.tuning.least_folding_rows
-    return program.on_gpu and is_scattered and is_large and build.drops and build.estimate <= _FOLDED_BITS
+    is_large = probe.estimate >= tuning.least_folding_rows and build.forms[key.build].span >= tuning.least_folded_span
+    return probe.program.on_gpu and is_scattered and is_large and distinct <= _FOLDED_BITS
 
 
 class DirectIndex:
@@ -118,20 +118,17 @@ class DirectIndex:
     keys rise, the array has only the first position of each word of the bitmap, from which the bits count on.
     """
 
-    def __init__(self, build: Stream, key: Key, chained: bool, wants_position: bool, sifted: Stream | None) -> None:
-        """`sifted` is the probing side, if it drops the rows that have no match."""
+    def __init__(self, build: Stream, key: Key, chained: bool, wants_position: bool, is_folded: bool) -> None:
         self.key, self._form = key, build.forms[key.build]
         span, reader = self._form.span, build.stored.get(key.build)
         key_is_position = reader is not None and reader.counts_rows
         self._chains = _Chains(span, build.source.size) if chained else None
-        self._rising = reader if reader and reader.rises and not build.drops else None
+        self._rising = reader if reader and reader.ascends and reader.is_unique and not build.drops else None
         positions = span // 32 + 1 if self._rising else span
         self._positions = WorkBuffer(positions, 4) if wants_position and not chained and not key_is_position else None
         complete = key_is_position and not build.drops
         self._bitmap = None if chained or complete else WorkBuffer(span // 32 + 1, 4, zeroed=True)
-        self._folded = (
-            WorkBuffer(_FOLDED_WORDS, 4, zeroed=True) if sifted and _repays_folding(sifted, build, key) else None
-        )
+        self._folded = WorkBuffer(_FOLDED_WORDS, 4, zeroed=True) if is_folded else None
 
     @property
     def needs_building(self) -> bool:

@@ -13,7 +13,15 @@ from functools import partial
 from strom_sqla.codegen.emit.kernel import ROW
 from strom_sqla.codegen.faults import Fault
 from strom_sqla.codegen.forms import Value, boolean, common_form
-from strom_sqla.codegen.join.join_indexes import AllRows, Candidates, DirectIndex, HashIndex, JoinIndex, Key
+from strom_sqla.codegen.join.join_indexes import (
+    AllRows,
+    Candidates,
+    DirectIndex,
+    HashIndex,
+    JoinIndex,
+    Key,
+    repays_folding,
+)
 from strom_sqla.codegen.join.range_index import range_index
 from strom_sqla.codegen.layout import Layout
 from strom_sqla.codegen.pipeline.row_sink import materialize
@@ -118,11 +126,13 @@ def _keyed_table(
     if direct is None:
         index = HashIndex(build, list(keys.values()))
     else:
-        column = keys[direct].build
-        unique = column in node.right.outputs and facts.is_unique(node.right, (column,))
+        key = keys[direct]
+        is_known = key.build in node.right.outputs
+        unique = is_known and facts.is_unique(node.right, (key.build,))
         presence_is_enough = node.kind.only_tests and not conditions
-        sifted = probe if node.kind in _NEED_A_MATCH else None
-        index = DirectIndex(build, keys[direct], not unique and not presence_is_enough, bool(needed), sifted)
+        distinct = facts.groups(node.right, (key.build,)) if is_known else build.estimate
+        is_folded = node.kind in _NEED_A_MATCH and repays_folding(probe, build, key, distinct)
+        index = DirectIndex(build, key, not unique and not presence_is_enough, bool(needed), is_folded)
 
     columns = {column: build.stored[column] for column in needed if column in build.stored}
     payload = [column for column in needed if column not in columns]

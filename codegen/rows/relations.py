@@ -43,7 +43,8 @@ class Reader:
     zone_map: ZoneMap | None = None  # where rows that are near each other have like values
     matches: Callable[[Kernel, str, compressed.Like], Value] | None = None  # where that costs less than reading it
     entries: Entries | None = None
-    rises: bool = False  # each value is greater than the one before
+    ascends: bool = False  # no value is less than the one before
+    is_unique: bool = False
 
     def read_if(self, kernel: Kernel, index: str, condition: str) -> Value:
         """NULL, and no read, unless the condition holds."""
@@ -123,7 +124,8 @@ def _column_reader(column: Column, profile: ColumnProfile, part: Parts, table: T
     if is_plain and encoding is Encoding.INTEGER and known.spread <= _WIDEST_SPREAD and not table.is_piece:
         zone_map = ZoneMap(part(Part.ZONE_MAP), replace(stored, nullable=False), known.spread * stored.span)
     counts_rows = in_order and stored.span == table.rows and not table.may_have_fewer
-    return Reader(form, read, counts_rows, is_plain, zone_map, rises=in_order and is_plain)
+    ascends = is_plain and encoding is Encoding.INTEGER and known.ascending
+    return Reader(form, read, counts_rows, is_plain, zone_map, ascends=ascends, is_unique=known.unique)
 
 
 def _text_reader(column: Column, layout: ColumnLayout, part: Parts, table: TableProfile) -> Reader:

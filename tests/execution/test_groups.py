@@ -16,6 +16,7 @@ QUERIES = {
     "direct array": "SELECT id, hot, sum(price), count(item) FROM facts GROUP BY id, hot",
     "more groups than lines": "SELECT day, item, sum(price), max(ratio) FROM facts WHERE id < 700 GROUP BY day, item",
     "runs of one key": "SELECT id - id % 3, count(*), max(price), sum(ratio) FROM facts GROUP BY 1",
+    "an ascending key": "SELECT f.id, count(*), sum(starts) FROM facts f JOIN offers USING (item) GROUP BY f.id",
     "few hashed groups": "SELECT ratio, count(*), sum(price), min(id) FROM facts GROUP BY ratio",
     "wide keys": "SELECT sparse, huge, count(*) FROM facts WHERE id < 500 GROUP BY sparse, huge",
     "computed text": """SELECT kind || '/' || substring(note, 6, 1), count(*), max(substring(note, 7)) FROM facts

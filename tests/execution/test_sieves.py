@@ -1,7 +1,5 @@
 """Scans that are long enough for each work-item to take several turns of a sieve."""
 
-from dataclasses import replace
-
 import pytest
 
 import strom_sqla
@@ -36,7 +34,9 @@ QUERIES = {
 def tables(make_database):
     with pytest.MonkeyPatch.context() as patch, make_database("duckdb") as database:
         patch.setenv("STROM_SCHEDULE", "gpu")
-        patch.setattr(tuning, "CURRENT", replace(tuning.Tuning(), least_folding_rows=0, most_initial_capacity=64))
+        patch.setattr(
+            tuning, "CURRENT", tuning.Tuning(least_folding_rows=0, least_folded_span=0, most_initial_capacity=64)
+        )
         database.run(*TABLES)
         yield database
 

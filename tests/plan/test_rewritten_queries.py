@@ -66,7 +66,8 @@ def test_a_unique_text_is_grouped_by_its_rows_integer(postgres_database, names, 
     sql = (
         "SELECT name, count(*), sum(k) FROM sales LEFT JOIN buyers ON id = buyer GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 9"
     )
-    for each in sql, sql.replace("LEFT JOIN buyers", "JOIN (SELECT id, name FROM buyers) AS renamed"):
+    inner = sql.replace("LEFT JOIN buyers", "JOIN (SELECT id, name FROM buyers) AS renamed")
+    for each in sql, inner.replace("count(*), sum(k)", "max(k), min(k)"):
         assert_same(postgres_database, each)
     assert ("any(" in strom_sqla.explain(postgres_database.engine, each)) == is_by_id
 

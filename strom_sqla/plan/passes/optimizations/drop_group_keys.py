@@ -5,6 +5,8 @@ A text without a dictionary is slow to hash, and gives way to any integer that m
 Aggregate sum(x) by c.id, c.name    ->    Aggregate sum(x), any(c.name) by c.id
 """
 
+from dataclasses import replace
+
 from strom_sqla.plan.analysis.conditions import has_one_form, reads, underlying_column
 from strom_sqla.plan.analysis.facts import Facts
 from strom_sqla.plan.building import as_type, column_for, definitions, projected
@@ -26,8 +28,12 @@ def _drop(node: Aggregate, facts: Facts) -> Node:
         values = definitions(node.outputs, (*node.keys, *map(_of_one_row, node.calls)))
         return projected(node.input, node.outputs, values)
 
-    for key in node.keys:
-        if (twin := _integer_twin(node.input, key, facts)) and twin not in keys.values():
+    if texts := [
+        key for key in node.keys if isinstance(key, Column) and _is_text_without_codes(node.input, key, facts)
+    ]:
+        node = replace(node, input=_unprojected(node.input))
+    for text in texts:
+        if (twin := _integer_twin(node.input, text, facts)) and twin not in keys.values():
             keys[column_for(twin)] = twin
     fetched = []
     widest_first = sorted(keys.items(), key=lambda item: (item[1].type.kind not in _NARROW, item[1].type.bits))[::-1]
@@ -40,16 +46,25 @@ def _drop(node: Aggregate, facts: Facts) -> Node:
     return projected(Aggregate(node.input, tuple(keys), tuple(keys.values()), (*node.calls, *fetched)), node.outputs)
 
 
-def _integer_twin(rows: Node, key: Expression, facts: Facts) -> Column | None:
-    if not isinstance(key, Column) or key.type.kind is not Kind.TEXT or not _has_no_codes(rows, key, facts):
-        return None
+def _unprojected(rows: Node) -> Node:
+    """The same rows, with the columns that the last Projects leave out."""
+    if not isinstance(rows, Project):
+        return rows
+    below = _unprojected(rows.input)
+    others = tuple(column for column in dict.fromkeys(below.outputs) if column not in rows.outputs)
+    return Project(below, rows.outputs + others, rows.expressions + others)
+
+
+def _integer_twin(rows: Node, key: Column, facts: Facts) -> Column | None:
     determined = facts.determined(rows, [key])
     integers = (each for each in rows.outputs if each.type.kind is Kind.INTEGER and each in determined)
     return next((each for each in integers if key in facts.determined(rows, [each])), None)
 
 
-def _has_no_codes(rows: Node, text: Column, facts: Facts) -> bool:
-    value: Expression = text
+def _is_text_without_codes(rows: Node, key: Column, facts: Facts) -> bool:
+    if key.type.kind is not Kind.TEXT:
+        return False
+    value: Expression = key
     for node in reversed(list(all_nodes(rows))):
         if isinstance(node, Project) and value in node.outputs:
             value = node.expressions[node.outputs.index(value)]
