@@ -8,16 +8,13 @@ unexport PYTHONDONTWRITEBYTECODE
 # Runs a command in the virtual environment, with whatever the scripts installed under .tools.
 RUN := scripts/run
 
-.PHONY: demo benchmark benchmark-peer test test-long test-hostile test-oldest test-servers test-intel fuzz fuzz-everyday stress compliance races lint device postgres pgbouncer
+.PHONY: demo benchmark test test-long test-hostile test-oldest test-servers test-intel fuzz fuzz-everyday stress compliance races lint device postgres pgbouncer
 
 demo: device
 	$(RUN) python -m benchmarks tpch --scale $(SCALE) --data .tools/data $(ARGS)
 
-benchmark: device postgres
+benchmark: device postgres .tools/peer/installed
 	$(RUN) scripts/take-figures $(PARTS)
-
-benchmark-peer: device .tools/peer/installed
-	$(RUN) .tools/peer/bin/python -m benchmarks tpch --scale $(SCALE) --repeat --peer $(ARGS)
 
 test: device postgres pgbouncer .tools/dbt/installed
 	$(RUN) python -m pytest -m "not long" -n $(JOBS) --dist worksteal $(ARGS)

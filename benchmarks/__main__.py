@@ -68,7 +68,7 @@ def _options(arguments: list[str] | None) -> argparse.Namespace:
     if options.peer and options.database != "duckdb":
         parser.error("--peer is for DuckDB")
     if options.peer and not find_spec("gpudb"):
-        parser.error("--peer needs duckdb-gpudb and DuckDB 1.5.5: use `make benchmark-peer`")
+        parser.error("--peer needs duckdb-gpudb and DuckDB 1.5.5: use `make benchmark PARTS=peer`")
     if options.json and not options.json.parent.is_dir():
         parser.error(f"--json: there is no folder {options.json.parent}")
     options.queries = [number for span in spans for number in span]

@@ -55,10 +55,6 @@ INLINE ulong hash_step(ulong hash, ulong word) {
 
 INLINE bool bit_is_set(global const uint *bits, uint position) { return bits[position >> 5] >> (position & 31) & 1; }
 
-INLINE void bit_set(volatile global uint *bits, uint position) {
-    atomic_or(bits + (position >> 5), 1U << (position & 31));
-}
-
 // How many bits are set before a position, given that number for the start of each word.
 INLINE uint bit_rank(global const uint *bits, global const uint *ranks, uint position) {
     return ranks[position >> 5] + popcount(bits[position >> 5] & ((1U << (position & 31)) - 1));

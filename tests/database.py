@@ -119,7 +119,7 @@ def _compare(plain, accelerated, statement, parameters):
     before = strom_sqla.last_report(accelerated)
     actual, _ = _outcome(accelerated, statement, parameters, {})
     report = strom_sqla.last_report(accelerated)
-    assert report is not before
+    assert report != before
     if isinstance(expected, Failure) or isinstance(actual, Failure):
         assert actual == expected, str(report)
         return actual, report

@@ -110,6 +110,13 @@ def repays_folding(probe: Stream, build: Stream, key: Key, distinct: float) -> b
     return probe.program.on_gpu and is_scattered and is_large and distinct <= _FOLDED_BITS
 
 
+def _set_bit(kernel: Kernel, buffer: WorkBuffer, position: str) -> None:
+    bitmap, pending = kernel.writes(buffer, "uint", "bitmap"), kernel.name("pending_bits")
+    kernel.setup.add(f"uint2 {pending} = 0;")
+    kernel.code.add(f"bit_set_later({bitmap}, &{pending}, {position});")
+    kernel.finish.add(f"bits_flush({bitmap}, {pending});")
+
+
 class DirectIndex:
     """Addressed by one integer key, so a candidate's key needs no comparing.
 
@@ -154,12 +161,9 @@ class DirectIndex:
             else:
                 code.add(f"{positions}[{offset}] = {ROW};")
         if self._folded is not None:
-            code.add(f"bit_set({kernel.writes(self._folded, 'uint', 'folded')}, {offset} % {_FOLDED_BITS});")
+            _set_bit(kernel, self._folded, f"{offset} % {_FOLDED_BITS}")
         if self._bitmap is not None:
-            bitmap = kernel.writes(self._bitmap, "uint", "bitmap")
-            kernel.setup.add("uint2 pending_bits = 0;")
-            code.add(f"bit_set_later({bitmap}, &pending_bits, {offset});")
-            kernel.finish.add(f"bits_flush({bitmap}, pending_bits);")
+            _set_bit(kernel, self._bitmap, offset)
 
     def search(self, row: Row) -> Candidates:
         kernel = row.kernel

@@ -319,7 +319,7 @@ def test_rollbacks_end_as_on_duckdbs_own_connection():
             try:
                 steps[name](connection)
             except duckdb.Error as error:
-                yield name, type(error), str(error)
+                yield name, type(error), str(error), connection.description
 
     with duckdb.connect() as database:
         database.execute(CREATE)

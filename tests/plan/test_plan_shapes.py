@@ -164,6 +164,12 @@ def test_a_selective_condition_comes_first_but_a_division_stays_behind_its_guard
     ]
 
 
+def test_a_union_of_many_small_branches_does_not_repeat_the_other_side_for_each():
+    union = " UNION ALL ".join(["SELECT id AS k, land FROM seller"] * 40)
+    scans = SHOP.nodes(f"SELECT sum(land) FROM ({union}) u JOIN item ON id = k WHERE brand = 3", Scan)
+    assert [scan.table.name for scan in scans].count("item") == 1
+
+
 def test_an_order_that_nobody_sees_is_not_made():
     assert not SHOP.nodes("SELECT count(*) FROM (SELECT * FROM item ORDER BY size) s", Sort)
     assert SHOP.nodes("SELECT count(size) FROM (SELECT * FROM item ORDER BY size LIMIT 5) s", Sort)

@@ -237,6 +237,7 @@ class WatchedConnection:
     def rollback(self) -> Self:
         """A pool rolls back after each commit, and DuckDB takes as long to refuse that as to look up a key."""
         if self._is_at_rest and self.exclusive:
+            self.raw.execute("")  # which only drops the last result
             raise duckdb.TransactionException(_NO_TRANSACTION)
         return self._roll_back(self._raw_rollback)
 

@@ -110,7 +110,7 @@ class _Reducer:
                 work += _STORING_COST * rows(bottom)
             # Below a Filter it tests more rows, but saves the Filter's work on them.
             tested = path[-2][0] if len(path) > 1 and isinstance(path[-2][0], Filter) else bottom
-            cost = source.cost + _SET_BUILD_COST * rows(source.rows) + rows(tested)
+            cost = _places(target, column) * (source.cost + _SET_BUILD_COST * rows(source.rows)) + rows(tested)
             if work > _LEAST_GAIN * cost:
                 saved = work * (1 - self._share(bottom, key, source))
                 if saved > _LEAST_GAIN * cost:
@@ -178,6 +178,12 @@ def _branches(node: Node, column: Column) -> list[tuple[Node, Column]]:
         return []
     branches = [(branch, branch.outputs[node.outputs.index(column)]) for branch in node.inputs]
     return branches if all(own.type == column.type for _, own in branches) else []
+
+
+def _places(node: Node, column: Column) -> int:
+    """How many semi joins it takes to reduce it, each with a build side of its own."""
+    *_, bottom = _path(node, column)
+    return sum(_places(*branch) for branch in _branches(*bottom)) or 1
 
 
 def _path(node: Node, column: Column) -> Iterator[tuple[Node, Column]]:
