@@ -5,6 +5,8 @@ import traceback
 from enum import Enum
 from typing import NamedTuple
 
+from sqlalchemy.exc import DataError
+
 from tests.database import Database, Failure, compare, execute, load_computed
 
 # Without any of these, the database must compute every expression for every row.
@@ -89,7 +91,10 @@ class Judge:
         return Outcome(Verdict[report.route.upper()], tuple(report.reasons), len(answer))
 
     def _explain(self, statement, error):
-        is_mismatch = traceback.extract_tb(error.__traceback__)[-1].name == "_compare"
+        functions = [frame.name for frame in traceback.extract_tb(error.__traceback__)]
+        if isinstance(error, DataError) and "_unmatched_beyond_limit" in functions:  # on a row that no answer has
+            return Outcome(Verdict.ERROR_ABSENT, (str(error.orig).partition("\n")[0],))
+        is_mismatch = functions[-1] == "_compare"
         theirs, ours = self._error(statement, False), self._error(statement, True)
         if theirs and ours and theirs.partition("\n")[0] == ours.partition("\n")[0]:
             return Outcome(Verdict.RAISED, (theirs.partition("\n")[0],))
