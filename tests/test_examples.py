@@ -55,6 +55,7 @@ def test_a_live_table(postgres_database, monkeypatch, capsys):
     assert sqlalchemy.inspect(postgres_database.plain).get_schema_names() == ["information_schema", "public"]
 
 
+@pytest.mark.long
 def test_the_web_service_under_gunicorn(postgres_database):
     def get(_):
         with urlopen(f"http://127.0.0.1:{listener.getsockname()[1]}/?least=20.5", timeout=120) as response:

@@ -60,6 +60,7 @@ def test_only_those_who_can_read_the_key_are_let_in(duckdb_database, tmp_path):
     assert_declined(duckdb_database.accelerated(strom_cluster=tmp_path / "none.json"), QUERY, "no cluster file")
 
 
+@pytest.mark.long
 def test_a_second_machine_joins_with_certificates(postgres_database, tmp_path):
     postgres_database.run(TABLE)
     pem = contact.make_certificates(tmp_path / "given.pem").certificate

@@ -29,6 +29,7 @@ print(*(part.device.split(" at ")[-1].rsplit(":", 1)[0] for part in strom_sqla.l
 """
 
 
+@pytest.mark.long
 def test_a_local_cluster_starts_from_a_script_without_a_guard(tmp_path):
     (script := tmp_path / "script.py").write_text(UNGUARDED)
     done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=300)
