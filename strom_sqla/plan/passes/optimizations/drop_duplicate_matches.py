@@ -17,13 +17,24 @@ _IDEMPOTENT = (Reduction.MIN, Reduction.MAX, Reduction.ANY, Reduction.BIT_AND, R
 
 
 def drop_duplicate_matches(plan: Node, facts: Facts) -> Node:
+    """Only a whole walk shows that no use of a shared plan counts its duplicate rows. A second one acts on that."""
+    first, uncounted = _walk(plan, facts, frozenset())
+    return _walk(plan, facts, uncounted)[0] if uncounted else first
+
+
+def _walk(plan: Node, facts: Facts, uncounted: Set[int]) -> tuple[Node, Set[int]]:
+    """Takes the keys of the shared plans whose duplicates are known not to count, and gives those that it finds."""
+    inputs: dict[int, Node] = {}
+    counted: set[int] = set()
+
     def drop(node: Node, read: Set[Column] | None = None) -> Node:
         """`read` has the columns that are read above, or is None where duplicate rows count."""
         own = reads(*expressions_of(node))
         below = None if read is None else read | own
         match node:
             case Shared():
-                counted.update([node.key] if read is None else [])
+                if read is None:
+                    counted.add(node.key)
                 if node.key not in inputs:
                     inputs[node.key] = drop(node.input, set(node.input.outputs) if node.key in uncounted else None)
                 return replace(node, input=inputs[node.key])
@@ -42,11 +53,4 @@ def drop_duplicate_matches(plan: Node, facts: Facts) -> Node:
                 return replace(node, left=drop(node.left, below), right=drop(node.right, right))
         return map_inputs(node, drop)
 
-    inputs: dict[int, Node] = {}
-    counted: set[int] = set()  # the keys of shared plans whose duplicate rows count at some use
-    uncounted: set[int] = set()
-    first = drop(plan)
-    if not (uncounted := inputs.keys() - counted):
-        return first
-    inputs.clear()
-    return drop(plan)
+    return drop(plan), inputs.keys() - counted
