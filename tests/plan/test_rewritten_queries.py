@@ -66,10 +66,11 @@ def test_a_unique_text_is_grouped_by_its_rows_integer(postgres_database, names, 
     sql = (
         "SELECT name, count(*), sum(k) FROM sales LEFT JOIN buyers ON id = buyer GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 9"
     )
-    inner = sql.replace("LEFT JOIN buyers", "JOIN (SELECT id, name FROM buyers) AS renamed")
-    for each in sql, inner.replace("count(*), sum(k)", "max(k), min(k)"):
-        assert_same(postgres_database, each)
-    assert ("any(" in strom_sqla.explain(postgres_database.engine, each)) == is_by_id
+    assert_same(postgres_database, sql)
+    renamed = sql.replace("LEFT JOIN buyers", "JOIN (SELECT id, name FROM buyers) AS renamed")
+    for inner in sql.replace("LEFT ", ""), renamed.replace("count(*), sum(k)", "max(k), min(k)"):
+        assert_same(postgres_database, inner)
+        assert ("any(" in strom_sqla.explain(postgres_database.engine, inner)) == is_by_id
 
 
 def test_a_join_thins_each_branch_of_a_union(tables, monkeypatch):
