@@ -179,13 +179,16 @@ def test_attached_files(connect_duckdb, name, tmp_path):
         client.run("DETACH extra")
 
 
-@pytest.mark.parametrize("is_counted_early", [False, True])
-def test_another_connection_replaces_the_only_database(connect_duckdb, path, tmp_path, monkeypatch, is_counted_early):
+@pytest.mark.parametrize(("is_counted_early", "checks"), [(False, 2), (True, 2), (True, 8)])
+def test_another_connection_replaces_the_only_database(
+    connect_duckdb, path, tmp_path, monkeypatch, is_counted_early, checks
+):
+    monkeypatch.setattr(freshness, "monotonic", lambda: 1.0)
     for file, value in (path, 1), (tmp_path / "next.duckdb", 2):
         with duckdb.connect(file) as maker:
             maker.execute(f"CREATE TABLE t AS SELECT {value} AS a")
     client = connect_duckdb(path)
-    for _ in range(2):
+    for _ in range(checks):
         assert assert_fresh(client).column() == [1]
     if is_counted_early:  # as if the statement had taken its number before those checks
         monkeypatch.setattr(CounterReading, "is_quiet_since", lambda *_: True)

@@ -10,10 +10,11 @@ from strom_sqla import dbapi, last_report
 from strom_sqla.backends.duckdb import freshness
 from strom_sqla.backends.duckdb.connection import instance
 from strom_sqla.backends.duckdb.dialect import settings
-from strom_sqla.backends.duckdb.freshness import VERSION, Observer
+from strom_sqla.backends.duckdb.freshness import Observer
 from strom_sqla.execution import prepared
 
 TOTAL = "SELECT sum(n) FROM t WHERE n > 0"
+PREPARED = "SELECT count(*) FROM duckdb_prepared_statements() WHERE name = 'strom_sqla_check'"
 
 
 @pytest.fixture(autouse=True)
@@ -41,6 +42,12 @@ def total(connection, sql=TOTAL):
     return value, "check" in report.timings
 
 
+def wrapped_total(wrapped):
+    [(value,)], report = wrapped.execute(TOTAL).fetchall(), last_report(wrapped)
+    assert report.route == "device"
+    return value, "check" in report.timings
+
+
 def repeat(connection, times):
     for _ in range(times):
         assert total(connection) == (45, True)
@@ -48,14 +55,36 @@ def repeat(connection, times):
 
 
 def test_the_caller_may_drop_the_prepared_check(connection):
-    listing = "SELECT count(*) FROM duckdb_prepared_statements() WHERE name = 'strom_sqla_check'"
     for _ in range(2):
         repeat(connection, 6)
-        assert connection.exec_driver_sql(listing).scalar() == (VERSION >= (2, 0))
+        assert connection.exec_driver_sql(PREPARED).scalar() == 1
         connection.exec_driver_sql("DEALLOCATE strom_sqla_check")
         connection.rollback()
         assert total(connection)[0] == 45
         connection.rollback()
+
+
+def test_so_may_the_owner_of_a_wrapped_connection(tmp_path, monkeypatch):
+    monkeypatch.setattr(prepared, "_SHORT_SECONDS", 1000)
+    with duckdb.connect(tmp_path / "t.duckdb") as raw:
+        raw.execute("CREATE TABLE t AS SELECT range AS n FROM range(10)")
+        wrapped = dbapi.wrap(raw, strom_mode="always")
+        for _ in range(2):
+            assert [wrapped_total(wrapped) for _ in range(8)][3:] == [(45, True)] * 5
+            assert raw.execute(PREPARED).fetchall() == [(1,)]
+            raw.execute("DEALLOCATE strom_sqla_check")
+            assert wrapped_total(wrapped)[0] == 45
+
+
+def test_a_wrapped_connections_transaction_survives_that(tmp_path, monkeypatch):
+    monkeypatch.setattr(prepared, "_SHORT_SECONDS", 1000)
+    with duckdb.connect(tmp_path / "t.duckdb") as raw:
+        raw.execute("CREATE TABLE t AS SELECT range AS n FROM range(10)")
+        wrapped = dbapi.wrap(raw, strom_mode="always")
+        assert [wrapped_total(wrapped) for _ in range(8)][-1] == (45, True)
+        wrapped.begin()
+        raw.execute("DEALLOCATE strom_sqla_check; INSERT INTO t VALUES (100)")
+        assert wrapped_total(wrapped) == (145, False)
 
 
 def test_another_connections_setting_is_seen(connection, duckdb_database):
@@ -111,23 +140,18 @@ def test_that_statement_finds_a_commit(connection, duckdb_database, monkeypatch,
     assert total(connection) == (145, True)
 
 
+@pytest.mark.parametrize("runs", [3, 8])
 @pytest.mark.parametrize("in_memory", [False, True])
-def test_and_a_transaction_that_was_begun_unseen(tmp_path, monkeypatch, in_memory):
+def test_and_a_transaction_that_was_begun_unseen(tmp_path, monkeypatch, in_memory, runs):
     monkeypatch.setattr(prepared, "_SHORT_SECONDS", 1000)
     with duckdb.connect(":memory:" if in_memory else tmp_path / "t.duckdb") as raw:
         raw.execute("CREATE TABLE t AS SELECT range AS n FROM range(10)")
         wrapped = dbapi.wrap(raw, strom_mode="always")
-
-        def answer():
-            [(value,)], report = wrapped.execute(TOTAL).fetchall(), last_report(wrapped)
-            assert report.route == "device"
-            return value, "check" in report.timings
-
-        assert [answer() for _ in range(3)][-1] == (45, True)
+        assert [wrapped_total(wrapped) for _ in range(runs)][-1] == (45, True)
         raw.execute("BEGIN; INSERT INTO t VALUES (100)")
-        assert [answer(), answer()] == [(145, False)] * 2
+        assert [wrapped_total(wrapped), wrapped_total(wrapped)] == [(145, False)] * 2
         wrapped.rollback()
-        assert answer()[0] == 45
+        assert wrapped_total(wrapped)[0] == 45
 
 
 def test_threads_do_not_make_each_other_read_the_settings(duckdb_database, monkeypatch):
