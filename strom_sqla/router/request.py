@@ -124,6 +124,7 @@ class Rows(NamedTuple):
 
     description: Any
     rows: Iterable[tuple[Any, ...]]  # Those of a large result are made as they are taken.
+    length: int  # of `rows`
     rowcount: int
     replay: Callable[[ArrowType], Query]  # gives a query for the same result that reads no table
     columns: Sequence[Any] | None = None  # in the place of `rows`: Arrow arrays, or Python's values

@@ -16,6 +16,7 @@ from strom_sqla.adapters.connections.choice import adapter_class
 from strom_sqla.adapters.dbapi.wrapping import MANY_SETS
 from strom_sqla.adapters.results.cursor import ResultCursor, TimedCursor
 from strom_sqla.adapters.sqlalchemy.events import Listeners
+from strom_sqla.adapters.sqlalchemy.many_rows import MANY_ROWS, expect_many_rows
 from strom_sqla.adapters.sqlalchemy.raw import raw_connection
 from strom_sqla.options import Mode, Options, check_execution_options, is_option, read_options, with_execution_options
 from strom_sqla.reasons import Cause
@@ -177,5 +178,7 @@ class AcceleratedDialect(DefaultDialect):
             self.record(connection, report)
         if isinstance(outcome, Rows):
             context.cursor = ResultCursor(outcome, request, adapter)
+            if outcome.length >= MANY_ROWS:
+                expect_many_rows(context)
         elif outcome:
             context.cursor = TimedCursor(cursor, outcome)

@@ -29,9 +29,9 @@ def deliver(codec: ResultCodec, description: Description, result: Result, arrow_
         arrays: list[Any] = to_arrays(result, arrow_types)
         for at, array in enumerate(arrays):
             arrays[at] = convert_column(result.values(at), converters[at]) if array is None else array
-        return Rows(described, (), rowcount, replay, arrays)
+        return Rows(described, (), 0, rowcount, replay, arrays)
     if count <= BATCH_ROWS:
-        return Rows(described, convert_rows(result.columns(), converters), rowcount, replay)
+        return Rows(described, convert_rows(result.columns(), converters), count, rowcount, replay)
     # Once the caller has the first rows, it is too late to leave the statement to the database.
     if any(each.kind in _MAY_BE_OUT_OF_RANGE for each in description.types):
         for columns in result.batches(BATCH_ROWS):
@@ -39,7 +39,7 @@ def deliver(codec: ResultCodec, description: Description, result: Result, arrow_
     batches, started = (convert_rows(columns, converters) for columns in result.batches(BATCH_ROWS)), perf_counter()
     first = next(batches)
     later = (perf_counter() - started) * (count - len(first)) / len(first)
-    return Rows(described, chain(first, chain.from_iterable(batches)), rowcount, replay, added_seconds=later)
+    return Rows(described, chain(first, chain.from_iterable(batches)), count, rowcount, replay, added_seconds=later)
 
 
 def restore(codec: ResultCodec, snapshot: Snapshot, description: Description, result: Result) -> Rows:
@@ -48,7 +48,7 @@ def restore(codec: ResultCodec, snapshot: Snapshot, description: Description, re
         raise Declined(f"The result has a type that the device only carries, and over {MOST_ROWS:,} rows.")
     query = codec.replay_query(description, result.columns())
     rows = snapshot.finish(query, description, may_read=False)
-    return Rows(description.cursor_description, rows, codec.rowcount(len(rows)), lambda _: query)
+    return Rows(description.cursor_description, rows, len(rows), codec.rowcount(len(rows)), lambda _: query)
 
 
 def _replay(codec: ResultCodec, description: Description, result: Result, arrow_type: ArrowType) -> Query:

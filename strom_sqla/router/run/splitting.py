@@ -94,7 +94,8 @@ class Finishing(NamedTuple):
         report.timings.update(run=ran_at - started, finish=time.monotonic() - ran_at)
         report.route, report.reasons, report.operators = "split", list(self.variant.reasons), result.operators
         report.parts, report.kernels = result.parts, result.kernels
-        return Rows(self.description.cursor_description, rows, context.results.rowcount(len(rows)), lambda _: query)
+        rowcount = context.results.rowcount(len(rows))
+        return Rows(self.description.cursor_description, rows, len(rows), rowcount, lambda _: query)
 
     def over(self, context: StatementContext, query: Template, columns: Sequence[list[Any]]) -> Query:
         parts, variables = context.results.rows_query(self.split.columns, self.variant.types, columns)

@@ -234,7 +234,7 @@ def scaled_up(found: int, counted: int, rows: int) -> int:
 
 def translated(codes: Array, indices: pa.Array, width: int) -> Array:
     """Returns the code at each index, and any code for a NULL."""
-    table = pa.array(np.append(codes, 0).astype(f"<u{width}"))
+    table = pa.array(np.pad(codes, (0, 1)).astype(f"<u{width}"))
     found: Array = pc.take(table, indices.fill_null(0) if indices.null_count else indices, boundscheck=False).to_numpy()
     return found
 
