@@ -37,7 +37,6 @@ _ALWAYS_DIRECT = 2**16
 _DIRECT_SLOTS_PER_ROW = 32  # of either side's source
 _SHARE_OF_MEMORY = 16  # a direct array takes at most one part in this many
 _LONGEST_DIRECT_CHAIN = 8  # on average, where other keys are left to compare
-_NEED_A_MATCH = (JoinKind.INNER, JoinKind.SEMI)
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,7 +70,7 @@ def join(probe: Stream, build: Stream, node: Join, wanted: Sequence[Column], fac
     if node.mark is not None:
         forms[node.mark] = boolean("").form
     step = Step(partial(_probe, table, gates, node, wanted, most_matches > 1), ends_sieve=True)
-    needs_match = node.kind in _NEED_A_MATCH
+    needs_match = node.kind.needs_match
     if needs_match and isinstance(table.index, DirectIndex) and probe.can_sift(table.index.key.probe):
         step = replace(step, sift=table.index.sift, skip=table.index.skipping(probe))
     joined = probe.thinned(step, facts.rows(node))
@@ -119,7 +118,7 @@ def _keyed_table(
     facts: Facts,
 ) -> _Table:
     is_only_tested = len(conditions) == 1 and not _needed(probe, wanted, ())
-    direct = _direct_key(probe, build, node, keys, is_only_tested, facts)
+    direct, distinct = _direct_key(probe, build, node, keys, is_only_tested, facts)
     conditions = [condition for condition in conditions if condition is not direct]
     needed = _needed(probe, wanted, conditions)
     index: DirectIndex | HashIndex
@@ -127,11 +126,11 @@ def _keyed_table(
         index = HashIndex(build, list(keys.values()))
     else:
         key = keys[direct]
-        is_known = key.build in node.right.outputs
-        unique = is_known and facts.is_unique(node.right, (key.build,))
+        unique = key.build in node.right.outputs and facts.is_unique(node.right, (key.build,))
         presence_is_enough = node.kind.only_tests and not conditions
-        distinct = facts.groups(node.right, (key.build,)) if is_known else build.estimate
-        is_folded = node.kind in _NEED_A_MATCH and repays_folding(probe, build, key, distinct)
+        is_folded = node.kind.needs_match and repays_folding(
+            probe, build, key, build.estimate if distinct is None else distinct
+        )
         index = DirectIndex(build, key, not unique and not presence_is_enough, bool(needed), is_folded)
 
     columns = {column: build.stored[column] for column in needed if column in build.stored}
@@ -151,24 +150,30 @@ def _keyed_table(
 
 def _direct_key(
     probe: Stream, build: Stream, node: Join, keys: Mapping[Expression, Key], is_only_tested: bool, facts: Facts
-) -> Expression | None:
-    """The condition whose key can address an array, and tells the rows apart well enough by itself."""
+) -> tuple[Expression | None, float | None]:
+    """The condition whose key can address an array, and tells the rows apart well enough by itself.
+
+    Also gives that key's number of distinct values, where it is known.
+    """
     program = build.program
     if not program.tuning.direct_addressing:
-        return None
+        return None, None
     rows = max(size if isinstance(size, int) else size.initial for size in (build.source.size, probe.source.size))
     room = min(program.target.max_allocation, program.target.memory // _SHARE_OF_MEMORY) // 4
     if is_only_tested and (node.kind.only_tests or facts.matches_once(node)):
         room *= 32  # for a bitmap
     most = min(max(_ALWAYS_DIRECT, rows * _DIRECT_SLOTS_PER_ROW), room, 2**31)
-    chains = {}
+    distinct = {}
     for condition, key in keys.items():
         form = build.forms[key.build]
         if key.form.is_narrow and form.scale == key.form.scale and form.span <= most and not key.null_matches:
             known = key.build in node.right.outputs
-            chains[condition] = build.estimate / max(facts.groups(node.right, (key.build,)) if known else 1, 1)
+            distinct[condition] = facts.groups(node.right, (key.build,)) if known else None
+    chains = {condition: build.estimate / max(count or 1, 1) for condition, count in distinct.items()}
     best = min(chains, key=chains.__getitem__, default=None)
-    return best if best is not None and (len(keys) == 1 or chains[best] <= _LONGEST_DIRECT_CHAIN) else None
+    if best is None or (len(keys) > 1 and chains[best] > _LONGEST_DIRECT_CHAIN):
+        return None, None
+    return best, distinct[best]
 
 
 def _probe(
@@ -185,7 +190,7 @@ def _probe(
     if kind is JoinKind.SINGLE and candidates.after is not None:
         kernel.fail_if(f"{_next_match(table, candidates, following, row)} != 0", Fault.TOO_MANY_ROWS)
 
-    if kind in _NEED_A_MATCH:
+    if kind.needs_match:
         code.add(f"if (!{entry}) continue;")
         row.read_from({column: table.columns[column] for column in wanted}, f"({entry} - 1)")
     elif kind is JoinKind.ANTI:

@@ -65,6 +65,11 @@ class JoinKind(Enum):
         """Whether all that counts of the right side is that a row has a match there."""
         return self in (JoinKind.SEMI, JoinKind.ANTI, JoinKind.MARK)
 
+    @property
+    def needs_match(self) -> bool:
+        """Whether it drops the left rows that have none."""
+        return self in (JoinKind.INNER, JoinKind.SEMI)
+
 
 @dataclass(frozen=True, slots=True)
 class Join:

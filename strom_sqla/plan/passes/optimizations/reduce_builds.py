@@ -65,7 +65,7 @@ class _Reducer:
                 join = replace(join, left=share(join.left))
                 source = source._replace(rows=join.left)
             return replace(join, right=self._reduced(join.right, option.column, source))
-        if join.kind in (JoinKind.INNER, JoinKind.SEMI):
+        if join.kind.needs_match:
             sources = [(source, left) for left, right in pairs for source in self._sources(join.right, right)]
             if option := self._best(join.left, sources, 0):
                 return replace(join, left=self._reduced(join.left, option.column, option.source))
@@ -84,7 +84,7 @@ class _Reducer:
     def _sources(self, node: Node, column: Column) -> Iterator[_Source]:
         if (cost := self._repeat_cost(node)) is not None:
             yield _Source(node, column, cost)
-        if isinstance(node, Join) and node.kind in (JoinKind.INNER, JoinKind.SEMI):
+        if isinstance(node, Join) and node.kind.needs_match:
             for left, right in _key_columns(node):
                 if column in (left, right):
                     yield from self._sources(*((node.right, right) if column == left else (node.left, left)))

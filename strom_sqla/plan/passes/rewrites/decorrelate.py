@@ -65,7 +65,7 @@ def _inline(node: nodes.Join) -> nodes.Node:
         return building.extended(rows, {node.mark: ex.Coalesce((matched, ex.FALSE), BOOL)})
     if node.kind is nodes.JoinKind.ANTI:
         return nodes.Filter(rows, (building.is_not_true(matched),))
-    if node.kind in (nodes.JoinKind.INNER, nodes.JoinKind.SEMI):
+    if node.kind.needs_match:
         rows, matched = building.filtered(rows, kept), ex.TRUE
     pairs = zip(node.right.outputs, right.outputs, strict=True)
     return building.extended(rows, {output: building.only_if(matched, value) for output, value in pairs})

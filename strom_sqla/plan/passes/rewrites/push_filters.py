@@ -76,13 +76,13 @@ class _Pusher:
             conditions, lambda c: reads(c) <= left_columns and (keeps_left_rows or not can_fail(c))
         )
         to_left += _implied(above, left_columns)
-        if node.kind in (JoinKind.INNER, JoinKind.SEMI):
+        if node.kind.needs_match:
             more, own = _divide(own, lambda c: reads(c) <= left_columns and not can_fail(c))
             to_left += more + _implied(own, left_columns)
         to_right, own = _divide(own, lambda c: reads(c) <= right_columns and not can_fail(c))
         to_right += _implied(own, right_columns)
 
-        if node.kind in (JoinKind.INNER, JoinKind.SEMI):
+        if node.kind.needs_match:
             to_left += _carried((*to_right, *_bounds_in(node.right)), _equal_columns(own, right_columns, left_columns))
         left = self.push(node.left, to_left)
         to_right += _carried(_bounds_in(left), _equal_columns(own, left_columns, right_columns))

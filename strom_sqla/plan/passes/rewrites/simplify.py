@@ -8,7 +8,7 @@ from dataclasses import replace
 from strom_sqla.plan.analysis.logic import simplified, simplified_conditions
 from strom_sqla.plan.building import definitions, extended, filtered, null, projected
 from strom_sqla.plan.expressions import FALSE
-from strom_sqla.plan.nodes import Aggregate, Filter, Join, JoinKind, Limit, Node, Project, Sort, UnionAll
+from strom_sqla.plan.nodes import Aggregate, Filter, Join, Limit, Node, Project, Sort, UnionAll
 from strom_sqla.plan.trees import map_expressions, transform
 
 
@@ -34,7 +34,7 @@ def _simplify(node: Node) -> Node:
 
 
 def _join(node: Join) -> Node:
-    if node.kind in (JoinKind.INNER, JoinKind.SEMI) or not (FALSE in node.conditions or _is_empty(node.right)):
+    if node.kind.needs_match or not (FALSE in node.conditions or _is_empty(node.right)):
         return node
     added = node.outputs[len(node.left.outputs) :]
     return extended(node.left, {column: FALSE if column == node.mark else null(column.type) for column in added})

@@ -32,7 +32,7 @@ def tighten_outer_joins(plan: Node) -> Node:
                 kind, own = node.kind, required_by(node.conditions)
                 if kind is JoinKind.LEFT and not required.isdisjoint(node.right.outputs):
                     kind = JoinKind.INNER
-                left = tighten(node.left, required | own if kind in (JoinKind.INNER, JoinKind.SEMI) else required)
+                left = tighten(node.left, required | own if kind.needs_match else required)
                 right = tighten(node.right, required | own if kind is JoinKind.INNER else own)
                 return Join(kind, left, right, node.conditions, node.mark)
             case Shared():
