@@ -138,8 +138,8 @@ class PreparedPlan:
 
     def run(self, queue: Queue, binding: Binding, execution: Execution, may_unpack: bool = False) -> Result:
         """With `may_unpack`, a large result that is wanted as arrays may come as arrays."""
-        program, started = self._program, perf_counter()
-        run = Run(binding, self._device, queue, None if self.is_brief and not program.may_explode else execution.pause)
+        started = perf_counter()
+        run = Run(binding, self._device, queue, self.is_brief)
         try:
             run.execute(execution)
             arrays = self._unpacked(run, binding.tables, execution) if may_unpack and execution.arrow_types else None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from strom_sqla.codegen.buffers import Capacity, Unit, power_of_two
 from strom_sqla.codegen.faults import Fault
 from strom_sqla.codegen.program import FAULT_WORD, FULL_WORD, LISTED_ROWS, Launch
-from strom_sqla.device import Buffer, Command, Device, Pause, Queue
+from strom_sqla.device import Buffer, Command, Device, Queue
 from strom_sqla.errors import Declined
 from strom_sqla.execution.binding import Binding
 from strom_sqla.execution.context import Execution
@@ -33,11 +34,11 @@ class Launched(NamedTuple):
 
 
 class Run:
-    """Holds its buffers until it is dropped or abandoned. With `pause`, its kernels can be cancelled."""
+    """Holds its buffers until it is dropped or abandoned. It can be cancelled, unless it is sure to be brief."""
 
-    def __init__(self, binding: Binding, device: Device, queue: Queue, pause: Pause | None) -> None:
+    def __init__(self, binding: Binding, device: Device, queue: Queue, was_brief: bool) -> None:
         self._binding, self._launches, self._program = binding, binding.launches, binding.launches.program
-        self._memory, self._queue, self._pause = device.memory, queue, pause
+        self._memory, self._queue, self._was_brief = device.memory, queue, was_brief
         self._sizing = binding.launches.sizing
         self._buffers: list[Buffer] = []  # by slot, up to the columns'
         self._read_ahead: list[NDArray[np.uint8]] = []
@@ -62,15 +63,9 @@ class Run:
                 commands = sizing.commands[bisect_left(sizing.numbers, program.launches.index(resumed)) :]
             queue.write(self._buffers[PARAMETERS], words)
             queue.submit(commands, self._buffers + binding.columns, words)
-            if self._pause:
-                queue.watch(self._pause, execution.while_waiting)
+            self._await(execution, status_bytes)
             if queue.is_timed:
                 self._time(commands)
-            wanted = [(self._buffers[STATUS], status_bytes)]
-            for result in map(self._buffers.__getitem__, self._launches.results):
-                wanted.append((result, min(result.size, READ_AHEAD)))
-            state, *self._read_ahead = queue.read(*wanted, while_waiting=execution.while_waiting)
-            self.status = state.view(np.uint64).tolist()
             if self._is_complete():
                 self.counts = binding.counts(self.status)
                 return
@@ -103,6 +98,19 @@ class Run:
             host.charge(read[0], sum(lengths))
         rows = read[0][: lengths[0]].view(np.uint64).reshape(-1, output.rows.item_bytes // 8)
         return rows, read[1][: lengths[1]].tobytes() if len(read) > 1 else b""
+
+    def _await(self, execution: Execution, status_bytes: int) -> None:
+        """Reads the status and the start of the result. Only a brief run queues that behind its kernels."""
+        queue, meanwhile = self._queue, execution.while_waiting
+        if not self._was_brief:
+            queue.watch(execution.pause, meanwhile)
+        elif self._program.may_explode:
+            meanwhile = partial(queue.watch, execution.pause, meanwhile)
+        wanted = [(self._buffers[STATUS], status_bytes)]
+        for result in map(self._buffers.__getitem__, self._launches.results):
+            wanted.append((result, min(result.size, READ_AHEAD)))
+        state, *self._read_ahead = queue.read(*wanted, while_waiting=meanwhile)
+        self.status = state.view(np.uint64).tolist()
 
     def _is_complete(self) -> bool:
         """Raises for want of what only the database knows."""

@@ -10,6 +10,8 @@ from sqlalchemy import exc
 
 from strom_sqla import last_report
 from strom_sqla.device import Queue
+from strom_sqla.execution import prepared
+from strom_sqla.execution.run import Run
 from tests import explosion
 from tests.database import assert_same
 
@@ -81,8 +83,10 @@ def test_statement_timeout(postgres_database):
         assert errors[0] == errors[1] and "database" not in last_report(connection).timings
 
 
-def test_ctrl_c(duckdb_database, schedule, monkeypatch, request):
+@pytest.mark.parametrize("was_brief", [False, True])
+def test_ctrl_c(duckdb_database, schedule, monkeypatch, request, was_brief):
     duckdb_database.run(explosion.TABLE)
+    monkeypatch.setattr(prepared, "Run", lambda binding, device, queue, _: Run(binding, device, queue, was_brief))
     # A process that a shell has started in the background ignores the signal.
     request.addfinalizer(
         partial(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
