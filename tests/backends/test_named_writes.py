@@ -1,15 +1,20 @@
 """On DuckDB, a write that names its table leaves the columns of the others valid, and they are not scanned."""
 
+from contextlib import nullcontext
+
 import duckdb
 import pytest
 import sqlalchemy
 
 import strom_sqla
 from strom_sqla import dbapi
-from strom_sqla.backends.duckdb.connection.effects import written_tables
+from strom_sqla.backends.duckdb import listing
+from strom_sqla.backends.duckdb.connection.effects import DEFINITIONS, written_tables
+from strom_sqla.backends.duckdb.dialect import settings
 from strom_sqla.backends.duckdb.dialect.settings import VERSION
+from strom_sqla.backends.duckdb.estimates import DuckDBEstimator
 from strom_sqla.backends.duckdb.snapshot import DuckDBSnapshot
-from tests.backends.totals import CREATE, TOTALS
+from tests.backends.totals import CREATE, ROWS, TOTALS
 from tests.database import assert_same, compare
 
 OTHERS = (
@@ -26,6 +31,7 @@ OWN = (
     "CREATE TABLE a (n int); DELETE FROM t WHERE id = 8",
     "PREPARE p AS DELETE FROM t WHERE id = 9|EXECUTE p",
 )
+NULL_ROW = "INSERT INTO t VALUES (0, NULL, NULL)"
 
 
 @pytest.fixture(params=["file", "memory", "shared memory"])
@@ -65,7 +71,8 @@ def fetches(monkeypatch):
         ('update"É" set a = 1', {"É"}),
         ("COPY t FROM 'f.csv'", {"t"}),
         ("COPY (FROM t) TO 'f.csv'", set()),
-        ("ALTER TABLE a RENAME TO b", {"a", "b"}),
+        ("ALTER TABLE a RENAME TO b", {"a", "b", DEFINITIONS}),
+        ("/* insert */ CREATE MACRO f(x) AS x", {DEFINITIONS}),
         ("ALTER TABLE a RENAME TO 'b'", None),
         ("DROP TABLE a, b", None),
         ("INSERT INTO 't' VALUES (1)", None),
@@ -111,6 +118,56 @@ def test_writes_to_the_table_itself_are_seen(connection, commits):
         assert assert_same(connection, TOTALS) != before
         connection.commit() if commits else connection.rollback()
         assert (assert_same(connection, TOTALS) != before) == commits
+
+
+@pytest.mark.parametrize("commits", [True, False])
+def test_writes_of_rows_leave_names_and_functions_known(connection, monkeypatch, commits):
+    before = assert_same(connection, TOTALS)
+    monkeypatch.setattr(listing, "Listing", lambda: pytest.fail("The catalog was listed again."))
+    monkeypatch.setattr(settings, "watched_names", lambda _: pytest.fail("The settings were listed again."))
+    for write in OWN[0], "INSERT INTO t SELECT -id, amount, kind FROM t", "DELETE FROM t WHERE id = 1":
+        connection.exec_driver_sql(write)
+        if commits:
+            connection.commit()
+        assert before != (before := assert_same(connection, TOTALS))
+
+
+def test_but_not_the_numbers_of_rows(connection, monkeypatch):
+    seen, rows = [], DuckDBEstimator.rows
+    monkeypatch.setattr(DuckDBEstimator, "rows", lambda *given: seen.append(rows(*given)) or seen[-1])
+    connection.exec_driver_sql("INSERT INTO t SELECT -id, amount, kind FROM t")
+    connection.commit()
+    strom_sqla.clear_cache(connection.engine)
+    assert_same(connection, TOTALS)
+    assert set(seen) == {2 * ROWS}
+
+
+@pytest.mark.parametrize("commits", [True, False])
+@pytest.mark.parametrize(
+    "definition",
+    [
+        "CREATE MACRO abs(x) AS x + 1",
+        "CREATE TEMP MACRO abs(x) AS x + 1",
+        "CREATE OR REPLACE VIEW v AS FROM t WHERE id > 5",
+        "CREATE TEMP VIEW v AS FROM t WHERE id > 5",
+    ],
+)
+def test_a_definition_among_writes_of_rows_is_seen(connection, url, definition, commits):
+    query = "SELECT sum(abs(amount)) FROM v"
+    connection.exec_driver_sql("CREATE VIEW v AS FROM t")
+    connection.commit()
+    with connection.engine.connect() if url != "duckdb:///:memory:" else nullcontext(connection) as other:
+        before = assert_same(other, query)
+        other.commit()
+        assert assert_same(connection, query) == before
+        for write in NULL_ROW, definition, NULL_ROW:
+            connection.exec_driver_sql(write)
+        assert assert_same(connection, query) != before
+        connection.commit() if commits else connection.rollback()
+        connection.exec_driver_sql(NULL_ROW)
+        connection.commit()
+        assert (assert_same(connection, query) != before) == commits
+        assert (assert_same(other, query) != before) == (commits and (other is connection or "TEMP" not in definition))
 
 
 @pytest.mark.skipif(VERSION < (2, 0), reason="Triggers came with DuckDB 2.0.")

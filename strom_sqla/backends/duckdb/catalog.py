@@ -82,7 +82,7 @@ class DuckDBNames:
         if entry not in (tables := self._listing.tables):
             owner = database.path if database else self._connection_token
             tables[entry] = self._table(entry, StoredTable(entry.database, entry.schema, entry.name, owner))
-        self.estimates[tables[entry].identity] = entry.rows or 0
+        self.estimates[tables[entry].identity] = self._listing.rows(self._watched, self._state, entry)
         return tables[entry]
 
     def file(self, sql: str) -> Table:

@@ -71,6 +71,7 @@ class Observer:
         self._databases: Mapping[str, Database] = {}
         self._oids: set[int | None] = set()
         self._changes = -1
+        self._other_changes = -1, -1  # than to rows
         self._reading: CounterReading | None = None
         self._last_change: object = None
         self._was_disturbed = True
@@ -202,7 +203,8 @@ class Observer:
     def _observe(self, transaction: Transaction, pin: bool) -> Checked:
         """Reads the statement counter, and the settings and attached databases if anyone may have changed them."""
         watched, checks, now = self._watched, self._checks, monotonic()
-        if has_changed := (changes := watched.changes) != self._changes:
+        has_changed = (changes := watched.changes) != self._changes
+        if has_changed and (watched.redefinitions, watched.settings_made) != self._other_changes:
             checks.renew()
         # Where another engine was busy before the last look it will be again, so ask for everything at once.
         reads_settings = has_changed or self._was_disturbed or now >= self._doubt_at
@@ -211,7 +213,8 @@ class Observer:
         self._was_disturbed = not reading.is_quiet_since(self._reading) or last_change is not self._last_change
         if not watched.exclusive:
             transaction.written |= not reading.is_quiet_since(transaction.reading)
-            watched.writes += self._was_disturbed
+            if self._was_disturbed:
+                watched.count_write()
             changes = watched.changes
         if settings or self._was_disturbed:
             self._disturbed_at = now if self._was_disturbed else self._disturbed_at
@@ -220,6 +223,7 @@ class Observer:
         if databases or changes != self._changes or (oids != self._oids if pin else self._was_disturbed):
             self._note_databases(databases or checks.databases())
         self._reading, self._last_change, self._changes, self._oids = reading, last_change, changes, oids or self._oids
+        self._other_changes = watched.redefinitions, watched.settings_made
         return checked
 
     def _note_databases(self, rows: Iterable[Sequence[Any]]) -> None:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import duckdb
 
+from strom_sqla.backends.duckdb.connection.effects import DEFINITIONS
 from strom_sqla.backends.duckdb.connection.watch import WatchedConnection
 from strom_sqla.backends.duckdb.dialect.quoting import fold
 from strom_sqla.backends.duckdb.dialect.settings import VERSION
@@ -16,11 +17,12 @@ from strom_sqla.plan.catalog import Table
 
 SIDE_EFFECT = re.compile(r"\b(nextval|setval|setseed|write_log)\b", re.I)
 _RELATIONS = """
-    SELECT database_name, schema_name, table_name, false, internal, sql, estimated_size, schema_oid
+    SELECT database_name, schema_name, table_name, false, internal, sql, schema_oid
     FROM system.main.duckdb_tables()
     UNION ALL
-    SELECT database_name, schema_name, view_name, true, internal, sql, 0, schema_oid FROM system.main.duckdb_views()
+    SELECT database_name, schema_name, view_name, true, internal, sql, schema_oid FROM system.main.duckdb_views()
 """
+_SIZES = "SELECT database_name, schema_name, table_name, estimated_size FROM system.main.duckdb_tables()"
 _NESTED_SCHEMAS = "SELECT oid FROM system.main.duckdb_schemas() WHERE parent_schema IS NOT NULL"
 _FUNCTIONS = """
     SELECT function_oid, function_name, parameter_types, internal, macro_definition, function_type, stability
@@ -28,6 +30,7 @@ _FUNCTIONS = """
 """
 _TYPES = "SELECT type_name FROM system.main.duckdb_types()"
 _KEPT_LISTINGS = 32
+_KEPT_SIZES = 4
 
 
 class Entry(NamedTuple):
@@ -37,7 +40,6 @@ class Entry(NamedTuple):
     is_view: bool
     is_internal: bool
     definition: str | None
-    rows: int | None
     schema_oid: int
 
     @property
@@ -61,6 +63,7 @@ class Listing:
     def __init__(self) -> None:
         self.tables: dict[Entry, Table] = {}  # those that have been described
         self._entries: dict[str, list[Entry]] | None = None
+        self._sizes: LruCache[dict[tuple[str, ...], int | None]] = LruCache(_KEPT_SIZES)
         self._nested_schemas: frozenset[int] | None = None if VERSION >= (2, 0) else frozenset()
         self._functions: tuple[dict[str, list[Function]], dict[str, list[Function]]] | None = None
 
@@ -71,6 +74,12 @@ class Listing:
                 entries.setdefault(fold(entry.name), []).append(entry)
             self._entries = entries
         return self._entries
+
+    def rows(self, watched: WatchedConnection, state: SessionState, table: Entry) -> int:
+        """An estimate, and the only part that a write of rows outdates."""
+        if (sizes := self._sizes.get(key := (state.changes, *state.tokens.values()))) is None:
+            sizes = self._sizes.put(key, {row[:3]: row[3] for row in watched.ask(_SIZES)})
+        return sizes.get(table[:3]) or 0
 
     def nested_schemas(self, watched: WatchedConnection) -> frozenset[int]:
         if self._nested_schemas is None:
@@ -139,11 +148,12 @@ _listings: LruCache[Listing] = LruCache(_KEPT_LISTINGS)
 
 
 def listing_for(watched: WatchedConnection, state: SessionState, connection_token: Hashable) -> Listing:
-    """Only a write changes it: a commit shows in the version tokens, and a connection counts its own."""
-    if any(isinstance(token, Uncacheable) for token in state.tokens.values()):
+    """Only a write of more than rows changes it: a commit shows in the tokens, and a connection counts its own."""
+    tokens = {name: state.table_tokens.of(DEFINITIONS, token) for name, token in state.tokens.items() if name != "temp"}
+    if any(isinstance(token, Uncacheable) for token in tokens.values()):
         return Listing()
     are_files = all(path and is_native for path, is_native in state.databases.values())
-    is_shared = are_files and watched.exclusive and not watched.writes
-    own = None if is_shared else (connection_token, watched.writes)
-    key = own, watched.instance.registration, *state.databases.items(), *state.tokens.items()
+    is_shared = are_files and watched.exclusive and not watched.redefinitions
+    own = None if is_shared else (connection_token, watched.redefinitions)
+    key = own, watched.instance.registration, *state.databases.items(), *tokens.items()
     return _listings.get(key) or _listings.put(key, Listing())

@@ -16,6 +16,8 @@ class Effect(Enum):
     CONTROL = auto()  # may write, and may begin or end a transaction
 
 
+DEFINITIONS = "\0"  # stands among the names of written tables for all else that a database holds
+
 _LONGEST_REMEMBERED = 10_000
 _READ = re.compile(
     r"\s*(?:explain\s+(?:analyze\s)?)?[\s(]*(select|from|values|with|describe|show|summarize|unpivot)\b", re.I
@@ -43,6 +45,7 @@ _WRITES_NO_TABLE = re.compile(
     r"|create\s+(?:schema|sequence|type)|comment\s+on|copy\s*\()",
     re.I,
 )
+_WRITES_ONLY_ROWS = re.compile(r"\s*(?:insert|merge|update|delete|truncate|copy)", re.I)
 _WRITES_MORE = re.compile(r"\b(?:(?:do|then)\s+\w+|(insert|update|delete|merge|truncate|rename\s+to))\b", re.I)
 _WAITS = re.compile(r"checkpoint|\bdetach\b", re.I)
 _CONTROL = re.compile(r"\b(?:begin|start|commit|end|rollback|abort)\b", re.I)
@@ -86,7 +89,8 @@ def written_tables(statement: str) -> frozenset[str] | None:
     if any(each[1] for each in _WRITES_MORE.finditer(rest)) or _UNKNOWN_TABLE_FUNCTION.search(rest):
         return None
     names = (statement[slice(*found.span(group))] for group, name in enumerate(found.groups(), 1) if name)
-    return frozenset(fold(name[1:-1].replace('""', '"') if name.startswith('"') else name) for name in names)
+    tables = frozenset(fold(name[1:-1].replace('""', '"') if name.startswith('"') else name) for name in names)
+    return tables if _WRITES_ONLY_ROWS.match(bare) else tables | {DEFINITIONS}
 
 
 def waits_for_readers(statement: object) -> bool:

@@ -18,6 +18,7 @@ import duckdb
 import pyarrow as pa
 
 from strom_sqla.backends.duckdb.connection.effects import (
+    DEFINITIONS,
     Effect,
     boundary_of,
     effect_of,
@@ -108,6 +109,7 @@ class WatchedConnection:
         self.transaction: Transaction | None = None
         self.knows_transaction = exclusive
         self.writes = 0  # statements that may have changed a name or a row
+        self.redefinitions = 0  # those of them that may have changed more than rows
         self.settings_made = 0
         self._writing = False  # DuckDB may put off a statement's commit until its result is read, or the next one
         self._is_at_rest = False  # The user's last statement ended a transaction, so no result is open either.
@@ -151,6 +153,10 @@ class WatchedConnection:
     def changes(self) -> int:
         """Rises when this connection may have changed a setting, a name or a row."""
         return self.writes + self.settings_made
+
+    def count_write(self, names: frozenset[str] | None = None) -> None:
+        self.redefinitions += names is None or DEFINITIONS in names
+        self.writes += 1
 
     def token_alone(self) -> Hashable:
         """For a database in memory, where `is_alone`."""
@@ -219,7 +225,7 @@ class WatchedConnection:
     def register(self, view_name: str, python_object: Any) -> Self:
         self.frames.discard(view_name.lower())
         run = partial(self.raw.register, view_name, python_object)
-        self._change(run, Effect.WRITE, frozenset() if self._stretch or self.is_alone else None)
+        self._change(run, Effect.WRITE, frozenset({DEFINITIONS}) if self._stretch or self.is_alone else None)
         if isinstance(python_object, pa.Table) or type(python_object).__name__ == "DataFrame":
             self.frames.add(view_name.lower())
         return self
@@ -462,16 +468,18 @@ class WatchedConnection:
             transaction.written = True
             transaction.named = None if names is None or transaction.named is None else transaction.named | names
         self.use()
-        self.writes += effect is not Effect.SETTING  # after those, for `settled_writes`
-        self.settings_made += effect is Effect.SETTING
+        if effect is Effect.SETTING:
+            self.settings_made += 1
+        else:
+            self.count_write(names)  # after those, for `settled_writes`
         if effect is Effect.CONTROL:
             self.transaction, self.knows_transaction = None, False
 
     def _end(self, ending: Callable[[], Outcome]) -> Outcome:
-        may_have_written = not self.knows_transaction or (self.transaction and self.transaction.written)
-        was_open, self.knows_transaction, self.transaction = self.transaction is not None, False, None
-        if may_have_written:
-            self.writes += 1
+        transaction, was_known = self.transaction, self.knows_transaction
+        self.knows_transaction, self.transaction = False, None
+        if not was_known or (transaction and transaction.written):
+            self.count_write(transaction.named if transaction and was_known and self.exclusive else None)
         outcome = ending()
-        self.knows_transaction, self._writing, self._is_at_rest = True, False, was_open
+        self.knows_transaction, self._writing, self._is_at_rest = True, False, transaction is not None
         return outcome
