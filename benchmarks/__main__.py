@@ -119,7 +119,8 @@ def main(arguments: list[str] | None = None) -> int:
                 print(profile.line(profiles[-1]), flush=True)
             print(profile.summary(profiles) if profiles else "No query took the route device.")
             _record(options.json, setup, queries=measurements, profiles=profiles)
-        strom_sqla.clear_cache(accelerated)
+        if not options.peer:
+            strom_sqla.clear_cache(accelerated)
         accelerated.dispose()
         plain.dispose()
         if options.peer:
