@@ -1,6 +1,6 @@
 """Times `duckdb-gpudb`, another way to run DuckDB's queries on a GPU, on a run's first texts, repeated.
 
-It stands in for DuckDB's own connection, with no SQLAlchemy and no transaction. So it is also set against a wrapped one.
+It stands in for DuckDB's own connection, with no SQLAlchemy and no transaction, so we also time a wrapped one.
 """
 
 import time
