@@ -68,7 +68,7 @@ class Queue:
     @cached_property
     def feeder(self) -> Transfers:
         """On a second queue, so that they overlap this one's kernels."""
-        return Transfers(cl.CommandQueue(self.handle.context))
+        return Transfers(cl.CommandQueue(self.handle.context), reads=False)
 
     def zeroing(self, requests: Sequence[tuple[int, int]]) -> list[Command]:
         """Returns commands for any of the device's queues, which zero the first so many bytes of each slot's buffer."""

@@ -10,6 +10,7 @@ from sqlalchemy import exc
 
 from strom_sqla import last_report
 from strom_sqla.device import Queue
+from strom_sqla.device.admission import Admission
 from strom_sqla.execution import prepared
 from strom_sqla.execution.run import Run
 from tests import explosion
@@ -84,8 +85,10 @@ def test_statement_timeout(postgres_database):
 
 
 @pytest.mark.parametrize("was_brief", [False, True])
-def test_ctrl_c(duckdb_database, schedule, monkeypatch, request, was_brief):
+def test_ctrl_c_on_a_new_queue(duckdb_database, schedule, monkeypatch, request, was_brief):
     duckdb_database.run(explosion.TABLE)
+    enter = Admission.enter
+    monkeypatch.setattr(Admission, "enter", lambda self, *given: self._idle.clear() or enter(self, *given))
     monkeypatch.setattr(prepared, "Run", lambda binding, device, queue, _: Run(binding, device, queue, was_brief))
     # A process that a shell has started in the background ignores the signal.
     request.addfinalizer(

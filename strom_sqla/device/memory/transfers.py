@@ -27,18 +27,16 @@ def as_bytes(data: Any) -> Bytes:
 class Transfers:
     """Dropping the event of a transfer waits for it, so events are kept until their transfers are known to be over."""
 
-    def __init__(self, queue: Any) -> None:
+    def __init__(self, queue: Any, reads: bool = True) -> None:
         self._queue = queue
+        # Pinning waits for the queue's kernels, during which they could not be cancelled. So it is not left to `read`.
+        self._read_stage = pinned(queue, STAGE_BYTES) if reads else np.empty(0, np.uint8)
         # pyopencl's enqueue_copy calls its _enqueue functions, after a dispatch that takes longer than they do.
         self._direct = cl._cl
         self._writes: list[Any] = []
         self._read_lock = threading.Lock()
         self._upload_lock = threading.Lock()
         self._needs_stage = not queue.device.type & cl.device_type.CPU
-
-    @cached_property
-    def _read_stage(self) -> Bytes:
-        return pinned(self._queue, STAGE_BYTES)
 
     @cached_property
     def _upload_stages(self) -> tuple[Bytes, Bytes]:
