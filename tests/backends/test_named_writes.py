@@ -154,20 +154,28 @@ def test_but_not_the_numbers_of_rows(connection, monkeypatch):
 )
 def test_a_definition_among_writes_of_rows_is_seen(connection, url, definition, commits):
     query = "SELECT sum(abs(amount)) FROM v"
+
+    def is_seen(reader):
+        rows, report = compare(reader, query)
+        # A macro needs a computed column, which DuckDB 1.5 gives only to a transaction's first statement.
+        stays = rows != before and "MACRO" in definition and VERSION < (2, 0)
+        assert report.route == ("database" if stays else "device")
+        return rows != before
+
     connection.exec_driver_sql("CREATE VIEW v AS FROM t")
     connection.commit()
     with connection.engine.connect() if url != "duckdb:///:memory:" else nullcontext(connection) as other:
         before = assert_same(other, query)
         other.commit()
-        assert assert_same(connection, query) == before
+        assert not is_seen(connection)
         for write in NULL_ROW, definition, NULL_ROW:
             connection.exec_driver_sql(write)
-        assert assert_same(connection, query) != before
+        assert is_seen(connection)
         connection.commit() if commits else connection.rollback()
         connection.exec_driver_sql(NULL_ROW)
         connection.commit()
-        assert (assert_same(connection, query) != before) == commits
-        assert (assert_same(other, query) != before) == (commits and (other is connection or "TEMP" not in definition))
+        assert is_seen(connection) == commits
+        assert is_seen(other) == (commits and (other is connection or "TEMP" not in definition))
 
 
 @pytest.mark.skipif(VERSION < (2, 0), reason="Triggers came with DuckDB 2.0.")

@@ -64,27 +64,21 @@ def test_the_caller_may_drop_the_prepared_check(connection):
         connection.rollback()
 
 
-def test_so_may_the_owner_of_a_wrapped_connection(tmp_path, monkeypatch):
+@pytest.mark.parametrize("begun_by", [None, "wrapped", "raw"])
+def test_so_may_the_owner_of_a_wrapped_connection_and_keep_its_writes(tmp_path, monkeypatch, begun_by):
     monkeypatch.setattr(prepared, "_SHORT_SECONDS", 1000)
     with duckdb.connect(tmp_path / "t.duckdb") as raw:
         raw.execute("CREATE TABLE t AS SELECT range AS n FROM range(10)")
         wrapped = dbapi.wrap(raw, strom_mode="always")
-        for _ in range(2):
-            assert [wrapped_total(wrapped) for _ in range(8)][3:] == [(45, True)] * 5
-            assert raw.execute(PREPARED).fetchall() == [(1,)]
-            raw.execute("DEALLOCATE strom_sqla_check")
-            assert wrapped_total(wrapped)[0] == 45
-
-
-def test_a_wrapped_connections_transaction_survives_that(tmp_path, monkeypatch):
-    monkeypatch.setattr(prepared, "_SHORT_SECONDS", 1000)
-    with duckdb.connect(tmp_path / "t.duckdb") as raw:
-        raw.execute("CREATE TABLE t AS SELECT range AS n FROM range(10)")
-        wrapped = dbapi.wrap(raw, strom_mode="always")
+        assert [wrapped_total(wrapped) for _ in range(8)][3:] == [(45, True)] * 5
+        assert raw.execute(PREPARED).fetchall() == [(settings.VERSION < (2, 0),)]
         assert [wrapped_total(wrapped) for _ in range(8)][-1] == (45, True)
-        wrapped.begin()
+        if begun_by:
+            {"wrapped": wrapped, "raw": raw}[begun_by].begin()
         raw.execute("DEALLOCATE strom_sqla_check; INSERT INTO t VALUES (100)")
-        assert wrapped_total(wrapped) == (145, False)
+        assert wrapped_total(wrapped)[0] == 145
+        raw.commit()
+        assert raw.execute(TOTAL).fetchall() == [(145,)]
 
 
 def test_another_connections_setting_is_seen(connection, duckdb_database):

@@ -45,6 +45,8 @@ class Checks:
         self._queries: dict[tuple[bool, bool], Any] = {}  # parsed, by whether they pin and read the settings
         self._prepared_pin: Any = None
         self._pins = 0  # that could have been prepared
+        # A prepared statement fails if it has been dropped unseen. Since 2.0 that aborts the caller's transaction.
+        self._may_prepare = watched.exclusive or settings.VERSION < (2, 0)
 
     def renew(self) -> None:
         """Call when the connection may have changed something, such as by loading an extension, or by DEALLOCATE."""
@@ -53,9 +55,8 @@ class Checks:
         if names != self._setting_names:
             self._setting_names, self._queries = names, {}
 
-    def run(self, pin: bool, reads_settings: bool, may_fail: bool) -> Checked:
-        """A prepared statement fails if it has been dropped unseen, which would abort a transaction."""
-        if pin and not reads_settings and (may_fail or self._watched.exclusive):
+    def run(self, pin: bool, reads_settings: bool) -> Checked:
+        if pin and not reads_settings and self._may_prepare:
             reading, rows = self._repeat_pin()
         else:
             reading, rows = self._watched.probe(self._query(pin, reads_settings))

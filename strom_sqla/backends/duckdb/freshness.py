@@ -129,9 +129,7 @@ class Observer:
         Somebody may have begun one unseen. That counts as a write, as does any unknown statement since the last look.
         """
         watched = self._watched
-        watched.transaction = transaction = Transaction(
-            writes_before=watched.writes, reading=self._reading, is_implicit=True
-        )
+        watched.transaction = transaction = Transaction(writes_before=watched.writes, reading=self._reading)
         try:
             self._pin(transaction, expects_no_commit=True)
         finally:
@@ -209,7 +207,7 @@ class Observer:
         # Where another engine was busy before the last look it will be again, so ask for everything at once.
         reads_settings = has_changed or self._was_disturbed or now >= self._doubt_at
         last_change = watched.instance.last_change
-        reading, _, oids, settings, databases = checked = checks.run(pin, reads_settings, transaction.is_implicit)
+        reading, _, oids, settings, databases = checked = checks.run(pin, reads_settings)
         self._was_disturbed = not reading.is_quiet_since(self._reading) or last_change is not self._last_change
         if not watched.exclusive:
             transaction.written |= not reading.is_quiet_since(transaction.reading)

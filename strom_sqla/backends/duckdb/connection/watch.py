@@ -71,7 +71,6 @@ class Transaction:
     writes_before: int = 0  # of its connection
     used: bool = False  # until then DuckDB has not taken its snapshot
     used_at: float = 0.0
-    is_implicit: bool = False  # the one that DuckDB gives a lone statement
     # As they were before the snapshot was taken:
     signatures: Mapping[str, DatabaseSignature | None] = field(default_factory=dict)
     epoch: Epoch | None = None
