@@ -11,7 +11,7 @@ The first grouping is left out where the calls cannot be merged.
 from dataclasses import replace
 
 from strom_sqla.plan import building, nodes
-from strom_sqla.plan.expressions import FALSE, TRUE, Column, Constant, Expression, InList, Or
+from strom_sqla.plan.expressions import FALSE, TRUE, Column, Constant, Expression, InList
 from strom_sqla.plan.trees import transform
 
 
@@ -32,16 +32,14 @@ def _lower(node: nodes.Node) -> nodes.Node:
         )
 
     number = building.column_for(node.set_number)
-    conditions: tuple[Expression, ...] = ()
-    if totals := [at for at, members in enumerate(node.sets) if not members]:
-        grouping, is_real = _with_blank_row(grouping)
-        conditions = (Or((is_real, _among(number, totals))),)
-    rows = nodes.Join(nodes.JoinKind.INNER, grouping.input, nodes.Series(len(node.sets), number), conditions)
+    rows: nodes.Node = nodes.Join(nodes.JoinKind.INNER, grouping.input, nodes.Series(len(node.sets), number), ())
     masked = tuple(
         building.only_if(_among(number, [at for at, members in enumerate(node.sets) if position in members]), key)
         for position, key in enumerate(grouping.keys)
     )
     result = nodes.Aggregate(rows, (node.set_number, *grouping.key_outputs), (number, *masked), grouping.calls)
+    if totals := [at for at, members in enumerate(node.sets) if not members]:
+        result = _with_totals(result, number, totals)
     return building.projected(result, node.outputs, counts)
 
 
@@ -49,12 +47,9 @@ def _among(number: Column, sets: list[int]) -> Expression:
     return InList(number, tuple(Constant(at, number.type) for at in sets)) if sets else FALSE
 
 
-def _with_blank_row(grouping: nodes.Aggregate) -> tuple[nodes.Aggregate, Column]:
-    """Adds a row of NULLs, which all calls skip, so that an empty set has a group even without input.
-
-    Also gives a column that is true for all other rows.
-    """
-    columns: dict[Expression, Column] = {value: building.column_for(value) for value in (*grouping.keys, TRUE)}
+def _with_totals(grouping: nodes.Aggregate, number: Column, totals: list[int]) -> nodes.Aggregate:
+    """Adds a row of NULLs, which all calls skip, to each empty set, so that it has a group even without input."""
+    columns: dict[Expression, Column] = {key: building.column_for(key) for key in grouping.keys}
     calls = []
     for call in grouping.calls:
         arguments = call.arguments or (TRUE,)
@@ -62,7 +57,7 @@ def _with_blank_row(grouping: nodes.Aggregate) -> tuple[nodes.Aggregate, Column]
         named = tuple(columns.setdefault(value, building.column_for(value)) for value in values)
         calls.append(replace(call, arguments=named + arguments[len(named) :]))
     real = nodes.Project(grouping.input, tuple(map(building.column_for, columns)), tuple(columns))
-    nulls = tuple(building.null(value.type) for value in columns)
-    blank = nodes.Project(building.one_row(), tuple(map(building.column_for, columns)), nulls)
-    union, keys = nodes.UnionAll((real, blank), tuple(columns.values())), tuple(columns[key] for key in grouping.keys)
-    return nodes.Aggregate(union, grouping.key_outputs, keys, tuple(calls)), columns[TRUE]
+    numbers = nodes.Filter(nodes.Series(max(totals) + 1, number), (_among(number, totals),))
+    blanks = tuple(number if value == number else building.null(value.type) for value in columns)
+    union = nodes.UnionAll((real, building.copy(nodes.Project(numbers, real.outputs, blanks))), tuple(columns.values()))
+    return nodes.Aggregate(union, grouping.key_outputs, tuple(columns[key] for key in grouping.keys), tuple(calls))
