@@ -13,7 +13,8 @@ class Follower(Protocol):
 
 running: dict[Hashable, Follower] = {}  # by database
 _used: WeakKeyDictionary[object, set[Hashable]] = WeakKeyDictionary()
-os.register_at_fork(after_in_child=running.clear)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=running.clear)
 
 
 def use(user: object, database: Hashable) -> None:
