@@ -76,7 +76,7 @@ def test_so_may_the_owner_of_a_wrapped_connection_and_keep_its_writes(tmp_path, 
         if begun_by:
             {"wrapped": wrapped, "raw": raw}[begun_by].begin()
         raw.execute("DEALLOCATE strom_sqla_check; INSERT INTO t VALUES (100)")
-        assert wrapped_total(wrapped)[0] == 145
+        assert wrapped_total(wrapped) == (145, False)
         raw.commit()
         assert raw.execute(TOTAL).fetchall() == [(145,)]
 
